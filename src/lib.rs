@@ -1,0 +1,8 @@
+//! undrift keeps EC2 instances and EKS access entries as they were declared.
+//!
+//! Its interface is the `undrift` command, the `undrift-lambda` function and their documents. The
+//! modules here are visible only so that those binaries, the tests and the benchmarks can reach
+//! them, and may change in any release.
+
+#[doc(hidden)]
+pub mod model;

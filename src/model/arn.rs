@@ -1,0 +1,50 @@
+//! The ARNs of principals and access policies.
+
+/// An IAM role or user, as its ARN names it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Principal<'a> {
+    pub partition: &'a str,
+    pub account: &'a str,
+    pub is_role: bool,
+    /// Without its outer slashes, so empty for most principals.
+    pub path: &'a str,
+    pub name: &'a str,
+}
+
+impl<'a> Principal<'a> {
+    pub fn parse(arn: &'a str) -> Option<Self> {
+        let ["arn", partition, "iam", "", account, resource] = *arn.splitn(6, ':').collect::<Vec<_>>() else {
+            return None;
+        };
+        let (kind, rest) = resource.split_once('/')?;
+        let (path, name) = rest.rsplit_once('/').unwrap_or(("", rest));
+        let valid = matches!(kind, "role" | "user")
+            && account.len() == 12
+            && account.bytes().all(|b| b.is_ascii_digit())
+            && !name.is_empty()
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "+=,.@_-".contains(c))
+            && path.chars().all(|c| c.is_ascii_graphic());
+        valid.then_some(Self { partition, account, is_role: kind == "role", path, name })
+    }
+
+    /// `role/ACCOUNT/NAME`, as an entry's own ARN has it. IAM keeps a name unique in its account
+    /// whatever the path or letter case, so ARNs with one identity mean one principal.
+    pub fn identity(&self) -> String {
+        let kind = if self.is_role { "role" } else { "user" };
+        format!("{kind}/{}/{}", self.account, self.name.to_ascii_lowercase())
+    }
+
+    pub fn is_service_linked(&self) -> bool {
+        self.is_role
+            && (self.path.starts_with("aws-service-role") || self.name.starts_with("AWSServiceRoleFor"))
+    }
+}
+
+/// The name of an access policy that is given by name or by ARN.
+pub fn policy_name(name_or_arn: &str) -> &str {
+    name_or_arn.rsplit_once(":cluster-access-policy/").map_or(name_or_arn, |(_, name)| name)
+}
+
+pub fn policy_arn(partition: &str, name: &str) -> String {
+    format!("arn:{partition}:eks::aws:cluster-access-policy/{name}")
+}

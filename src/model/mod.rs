@@ -1,0 +1,23 @@
+//! The plain data that every other module speaks in.
+
+mod arn;
+mod declaration;
+mod field;
+mod path;
+mod report;
+mod settings;
+mod target;
+mod text;
+mod value;
+
+pub use arn::{Principal, policy_arn, policy_name};
+pub use declaration::{
+    Declaration, Declared, Doubt, Mode, Origin, Presence, Restart, Source, Undeclared, Window,
+};
+pub use field::{Field, Kind, Protective, Row, Shape};
+pub use path::{Path, PathError, Pattern};
+pub use report::{Change, Outcome, Reason, Report, ResourceReport, Status};
+pub use settings::{Settings, SettingsError};
+pub use target::{Cause, Target, TargetError, Trigger};
+pub use text::{digest, printable};
+pub use value::{Scope, Secret, State, Tags, Value};

@@ -1,0 +1,103 @@
+//! The settings of a deployment.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::Mode;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Settings {
+    /// With a leading slash and no trailing one.
+    pub prefix: String,
+    pub mode: Mode,
+    pub trust_tags: bool,
+    pub table: Option<String>,
+    pub queue_url: Option<String>,
+    pub sweep_queue_url: Option<String>,
+    pub topic_arn: Option<String>,
+    /// The function's role, by which it knows the echoes of its own writes.
+    pub role_arn: Option<String>,
+    pub max_changes: usize,
+    pub max_restarts: usize,
+    pub sweep_minutes: u32,
+    /// The part of each API's rate that undrift may use, in percent.
+    pub api_share: u32,
+    /// The calls a second that EKS is taken to allow.
+    pub eks_rate: u32,
+    pub history_days: u32,
+    pub call_timeout: Duration,
+    /// The stack's name, which tells its metrics from another stack's.
+    pub stack: String,
+    /// For `doctor`: the stack's dead-letter queue and rules.
+    pub dead_letter_url: Option<String>,
+    pub rules: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{name} is {value:?}, but must be {expected}")]
+pub struct SettingsError {
+    name: &'static str,
+    value: String,
+    expected: String,
+}
+
+impl Settings {
+    /// The parameter, below the prefix, in which a stack leaves its variables as a JSON object.
+    pub const PARAMETER: &str = "settings";
+
+    /// Reads the `UNDRIFT_` variables through `variable`. An empty one counts as unset.
+    pub fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Self, SettingsError> {
+        let text = |name: &str| variable(name).map(|v| v.trim().to_owned()).filter(|v| !v.is_empty());
+        let is_second = |name: &'static str, [first, second]: [&str; 2]| match text(name) {
+            Some(value) if value.eq_ignore_ascii_case(second) => Ok(true),
+            Some(value) if !value.eq_ignore_ascii_case(first) => {
+                Err(SettingsError { name, value, expected: format!("{first} or {second}") })
+            }
+            _ => Ok(false),
+        };
+        let number = |name: &'static str, default: u32, range: RangeInclusive<u32>| match text(name) {
+            None => Ok(default),
+            Some(value) => value.parse().ok().filter(|n| range.contains(n)).ok_or_else(|| SettingsError {
+                name,
+                value,
+                expected: format!("a whole number from {} to {}", range.start(), range.end()),
+            }),
+        };
+
+        let typed = text("UNDRIFT_PREFIX").unwrap_or_else(|| "/undrift".into());
+        let levels = typed.trim_matches('/');
+        let is_level = |level: &str| {
+            !level.is_empty() && level.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+        };
+        if !levels.split('/').all(is_level) {
+            let expected = "a Parameter Store path such as /undrift".into();
+            return Err(SettingsError { name: "UNDRIFT_PREFIX", value: typed, expected });
+        }
+
+        Ok(Self {
+            prefix: format!("/{levels}"),
+            mode: if is_second("UNDRIFT_MODE", ["enforce", "report"])? {
+                Mode::Report
+            } else {
+                Mode::Enforce
+            },
+            trust_tags: is_second("UNDRIFT_TRUST_TAGS", ["false", "true"])?,
+            table: text("UNDRIFT_TABLE"),
+            queue_url: text("UNDRIFT_QUEUE_URL"),
+            sweep_queue_url: text("UNDRIFT_SWEEP_QUEUE_URL").or_else(|| text("UNDRIFT_QUEUE_URL")),
+            topic_arn: text("UNDRIFT_TOPIC_ARN"),
+            role_arn: text("UNDRIFT_ROLE_ARN"),
+            // Each resource that a sweep changes takes 19 bytes of a table item's 400 KB.
+            max_changes: number("UNDRIFT_MAX_CHANGES", 100, 1..=10_000)? as usize,
+            max_restarts: number("UNDRIFT_MAX_RESTARTS", 1, 1..=50)? as usize,
+            sweep_minutes: number("UNDRIFT_SWEEP_MINUTES", 60, 5..=10_080)?,
+            api_share: number("UNDRIFT_API_SHARE", 25, 5..=100)?,
+            eks_rate: number("UNDRIFT_EKS_RATE", 40, 10..=1000)?,
+            history_days: number("UNDRIFT_HISTORY_DAYS", 90, 1..=3650)?,
+            call_timeout: Duration::from_secs(number("UNDRIFT_CALL_TIMEOUT", 5, 1..=15)?.into()),
+            stack: text("UNDRIFT_STACK").unwrap_or_else(|| "undrift".into()),
+            dead_letter_url: text("UNDRIFT_DEAD_LETTER_URL"),
+            rules: text("UNDRIFT_RULES").iter().flat_map(|names| names.split(',')).map(Into::into).collect(),
+        })
+    }
+}

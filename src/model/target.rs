@@ -1,0 +1,127 @@
+//! What to look at, and why.
+
+use std::{fmt, str::FromStr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Principal;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Target {
+    Instance(String),
+    /// Every access entry of a cluster.
+    Cluster(String),
+    Entry {
+        cluster: String,
+        principal: String,
+    },
+    /// A network interface, which leads to its instance.
+    Interface(String),
+    /// An instance profile association, which leads to its instance.
+    Association(String),
+    /// A document, by its parameter's full name, which leads to what it applies to.
+    Parameter(String),
+    Sweep,
+}
+
+impl Target {
+    pub fn cluster(&self) -> Option<&str> {
+        match self {
+            Self::Cluster(cluster) | Self::Entry { cluster, .. } => Some(cluster),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Instance(id) | Self::Interface(id) | Self::Association(id) => f.write_str(id),
+            Self::Cluster(name) => write!(f, "cluster/{name}"),
+            Self::Entry { cluster, principal } => write!(f, "cluster/{cluster}/{principal}"),
+            Self::Parameter(name) => write!(f, "parameter:{name}"),
+            Self::Sweep => f.write_str("sweep"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not a target: write i-0abc, cluster/NAME or cluster/NAME/PRINCIPAL_ARN")]
+pub struct TargetError(pub String);
+
+/// Parsing is the gate for ids: they go into EC2 filters, where `*` would match every instance.
+impl FromStr for Target {
+    type Err = TargetError;
+
+    fn from_str(text: &str) -> Result<Self, TargetError> {
+        let made_of = |text: &str, extra: &str| {
+            !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
+        };
+        let is_id = |prefix| {
+            text.strip_prefix(prefix).is_some_and(|hex: &str| {
+                (1..=32).contains(&hex.len()) && hex.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
+            })
+        };
+        let target = if text == "sweep" {
+            Some(Self::Sweep)
+        } else if is_id("i-") {
+            Some(Self::Instance(text.into()))
+        } else if is_id("eni-") {
+            Some(Self::Interface(text.into()))
+        } else if is_id("iip-assoc-") {
+            Some(Self::Association(text.into()))
+        } else if let Some(name) = text.strip_prefix("parameter:") {
+            made_of(name, "_.-/").then(|| Self::Parameter(name.into()))
+        } else if let Some(rest) = text.strip_prefix("cluster/") {
+            match rest.split_once('/') {
+                None => made_of(rest, "_-").then(|| Self::Cluster(rest.into())),
+                Some((cluster, principal)) => (made_of(cluster, "_-")
+                    && Principal::parse(principal).is_some())
+                .then(|| Self::Entry { cluster: cluster.into(), principal: principal.into() }),
+            }
+        } else {
+            None
+        };
+        target.ok_or_else(|| TargetError(text.into()))
+    }
+}
+
+impl From<Target> for String {
+    fn from(target: Target) -> Self {
+        target.to_string()
+    }
+}
+
+impl TryFrom<String> for Target {
+    type Error = TargetError;
+
+    fn try_from(text: String) -> Result<Self, TargetError> {
+        text.parse()
+    }
+}
+
+/// What an event says of itself. None of it is taken as the resource's state.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Cause {
+    /// The event's id, which a repeated delivery shares.
+    pub id: Option<String>,
+    pub time: Option<Timestamp>,
+    pub account: Option<String>,
+    pub region: Option<String>,
+    /// The caller's ARN, or the service that acted.
+    pub actor: Option<String>,
+    /// The role behind the caller's session. Unlike the session's name, a caller cannot choose it.
+    pub role: Option<String>,
+}
+
+/// A target that an event names.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Trigger {
+    pub target: Target,
+    /// Narrows a cluster to the entry with this [`Principal::identity`]. An entry's own ARN leaves
+    /// out the role's path, so it cannot be turned into an entry target without a list.
+    pub only: Option<String>,
+    pub cause: Cause,
+}
