@@ -1,0 +1,781 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: undrift keeps EC2 instances and EKS access entries as they were declared
+
+Parameters:
+  Prefix:
+    Type: String
+    Default: /undrift
+    AllowedPattern: ^(/[A-Za-z0-9_.-]+)+$
+    ConstraintDescription: must be a Parameter Store path such as /undrift, with no slash at its end
+    Description: Where the documents are in Parameter Store. Whoever may write here holds the function's rights.
+  Mode:
+    Type: String
+    Default: enforce
+    AllowedValues: [enforce, report]
+    Description: With report, drift is announced and nothing is corrected, whatever the documents say.
+  TrustTags:
+    Type: String
+    Default: "false"
+    AllowedValues: ["false", "true"]
+    Description: With true, whoever may tag a resource may set its fields. With false, a tag can only raise a protection.
+  SweepMinutes:
+    Type: Number
+    Default: 60
+    MinValue: 5
+    MaxValue: 10080
+    Description: Minutes between checks of the whole account and Region.
+  PassableRoles:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: ARNs of the roles that undrift may put on instances or give node entries. Wildcards are allowed.
+  OperatorRoles:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: ARNs of the roles that may also use the queues, to run the CLI's writes or redrive dead letters. Wildcards are allowed.
+  MaxChangesPerSweep:
+    Type: Number
+    Default: 100
+    MinValue: 1
+    MaxValue: 10000
+    Description: The most resources that one sweep or one document change corrects.
+  MaxRestarts:
+    Type: Number
+    Default: 1
+    MinValue: 1
+    MaxValue: 50
+    Description: The most instances that are restarted at the same time.
+  ApiShare:
+    Type: Number
+    Default: 25
+    MinValue: 5
+    MaxValue: 100
+    Description: The part of each API's rate limit that undrift may use, in percent.
+  EksRate:
+    Type: Number
+    Default: 40
+    MinValue: 10
+    MaxValue: 1000
+    Description: The calls a second that EKS is taken to allow. It publishes no figure.
+  HistoryDays:
+    Type: Number
+    Default: 90
+    MinValue: 1
+    MaxValue: 3650
+    Description: Days for which the table keeps the history of corrections.
+  CreateTrail:
+    Type: String
+    Default: "false"
+    AllowedValues: ["false", "true"]
+    Description: API calls reach EventBridge only while a CloudTrail trail is logging. Choose true if this Region has none.
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
+    Description: Days for which the function's logs are kept, and the trail's if the stack creates one.
+  NotificationEmail:
+    Type: String
+    Default: ""
+    AllowedPattern: ^([^@\s]+@[^@\s]+)?$
+    ConstraintDescription: must be an email address, or empty
+    Description: An address to subscribe to findings and alarms.
+  DocumentKeyArn:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/.+)?$
+    ConstraintDescription: must be the ARN of a KMS key (not of an alias), or empty
+    Description: The customer managed key of SecureString documents. Parameter Store's default key needs no entry.
+  Architecture:
+    Type: String
+    Default: x86_64
+    AllowedValues: [x86_64, arm64]
+    Description: The function's processor. Give sam build the same value as sam deploy.
+
+Conditions:
+  HasPassableRoles: !Not [!Equals [!Join ["", !Ref PassableRoles], ""]]
+  HasOperatorRoles: !Not [!Equals [!Join ["", !Ref OperatorRoles], ""]]
+  HasEmail: !Not [!Equals [!Ref NotificationEmail, ""]]
+  HasDocumentKey: !Not [!Equals [!Ref DocumentKeyArn, ""]]
+  WantsTrail: !Equals [!Ref CreateTrail, "true"]
+
+Resources:
+  Function:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties:
+        Binary: undrift-lambda
+    Properties:
+      Description: Corrects drift in EC2 instances and EKS access entries
+      CodeUri: .
+      Handler: bootstrap
+      Runtime: provided.al2023
+      Architectures: [!Ref Architecture]
+      MemorySize: 256
+      Timeout: 120
+      Role: !GetAtt Role.Arn
+      LoggingConfig:
+        LogGroup: !Ref LogGroup
+      Environment:
+        Variables:
+          UNDRIFT_PREFIX: !Ref Prefix
+          UNDRIFT_MODE: !Ref Mode
+          UNDRIFT_TRUST_TAGS: !Ref TrustTags
+          UNDRIFT_TABLE: !Ref Table
+          UNDRIFT_QUEUE_URL: !Ref EventQueue
+          UNDRIFT_SWEEP_QUEUE_URL: !Ref SweepQueue
+          UNDRIFT_TOPIC_ARN: !Ref Topic
+          UNDRIFT_ROLE_ARN: !GetAtt Role.Arn
+          UNDRIFT_MAX_CHANGES: !Ref MaxChangesPerSweep
+          UNDRIFT_MAX_RESTARTS: !Ref MaxRestarts
+          UNDRIFT_SWEEP_MINUTES: !Ref SweepMinutes
+          UNDRIFT_API_SHARE: !Ref ApiShare
+          UNDRIFT_EKS_RATE: !Ref EksRate
+          UNDRIFT_HISTORY_DAYS: !Ref HistoryDays
+          UNDRIFT_STACK: !Ref AWS::StackName
+      Events:
+        Events:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt EventQueue.Arn
+            BatchSize: 10
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: 5
+        Sweeps:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt SweepQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig:
+              MaximumConcurrency: 4
+
+  LogGroup:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  # The CLI reads this, so that it works with the function's table, queues and limits.
+  SettingsParameter:
+    Type: AWS::SSM::Parameter
+    Properties:
+      Name: !Sub ${Prefix}/settings
+      Description: Written by the undrift stack. Change the stack's parameters, not this.
+      Type: String
+      Value: !Sub |
+        {
+          "version": "1",
+          "UNDRIFT_PREFIX": "${Prefix}",
+          "UNDRIFT_MODE": "${Mode}",
+          "UNDRIFT_TRUST_TAGS": "${TrustTags}",
+          "UNDRIFT_TABLE": "${Table}",
+          "UNDRIFT_QUEUE_URL": "${EventQueue}",
+          "UNDRIFT_SWEEP_QUEUE_URL": "${SweepQueue}",
+          "UNDRIFT_TOPIC_ARN": "${Topic}",
+          "UNDRIFT_ROLE_ARN": "${Role.Arn}",
+          "UNDRIFT_MAX_CHANGES": "${MaxChangesPerSweep}",
+          "UNDRIFT_MAX_RESTARTS": "${MaxRestarts}",
+          "UNDRIFT_SWEEP_MINUTES": "${SweepMinutes}",
+          "UNDRIFT_API_SHARE": "${ApiShare}",
+          "UNDRIFT_EKS_RATE": "${EksRate}",
+          "UNDRIFT_HISTORY_DAYS": "${HistoryDays}",
+          "UNDRIFT_STACK": "${AWS::StackName}",
+          "UNDRIFT_DEAD_LETTER_URL": "${DeadLetterQueue}",
+          "UNDRIFT_RULES": "${Ec2CallRule},${EksCallRule},${TaggingCallRule},${InstanceStateRule},${TagChangeRule},${ConfigRule},${StackResourceRule},${DocumentRule},${SweepRule},${TickRule}"
+        }
+
+  Role:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: undrift
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              # IAM has no resource type for the calls of the first two statements.
+              - Sid: ListResources
+                Effect: Allow
+                Action:
+                  - ec2:DescribeIamInstanceProfileAssociations
+                  - ec2:DescribeInstanceCreditSpecifications
+                  - ec2:DescribeInstanceTypes
+                  - ec2:DescribeInstances
+                  - ec2:DescribeSecurityGroups
+                  - eks:ListClusters
+                Resource: "*"
+                Condition:
+                  StringEquals:
+                    aws:RequestedRegion: !Ref AWS::Region
+              - Sid: ListPrincipals
+                Effect: Allow
+                Action:
+                  - iam:ListRoles
+                  - iam:ListUsers
+                Resource: "*"
+              - Sid: Instances
+                Effect: Allow
+                Action:
+                  - ec2:AssociateIamInstanceProfile
+                  - ec2:CreateTags
+                  - ec2:DeleteTags
+                  - ec2:DescribeInstanceAttribute
+                  - ec2:DisassociateIamInstanceProfile
+                  - ec2:ModifyInstanceCreditSpecification
+                  - ec2:ModifyInstanceMaintenanceOptions
+                  - ec2:ModifyInstanceMetadataOptions
+                  - ec2:MonitorInstances
+                  - ec2:ReplaceIamInstanceProfileAssociation
+                  - ec2:StartInstances
+                  - ec2:StopInstances
+                  - ec2:UnmonitorInstances
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+              # These calls are also checked against the groups and volumes that they name.
+              # In a shared VPC a group can belong to another account.
+              - Sid: InstanceAttributes
+                Effect: Allow
+                Action:
+                  - ec2:ModifyInstanceAttribute
+                  - ec2:ModifyNetworkInterfaceAttribute
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:network-interface/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:volume/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+              # EC2 makes this grant in the caller's name. Without it, an instance whose volumes use a
+              # customer managed key would stop and never start again.
+              - Sid: StartWithEncryptedVolumes
+                Effect: Allow
+                Action: kms:CreateGrant
+                Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:*:key/*
+                Condition:
+                  Bool:
+                    kms:GrantIsForAWSResource: "true"
+                  StringEquals:
+                    kms:ViaService: !Sub ec2.${AWS::Region}.amazonaws.com
+              - Sid: Bootstrap
+                Effect: Allow
+                Action: cloudformation:DescribeStackResource
+                Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/*
+              # TagResource is here too since an entry that is being created with tags has no ARN yet.
+              - Sid: Clusters
+                Effect: Allow
+                Action:
+                  - eks:CreateAccessEntry
+                  - eks:ListAccessEntries
+                  - eks:TagResource
+                Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/*
+              - Sid: AccessEntries
+                Effect: Allow
+                Action:
+                  - eks:AssociateAccessPolicy
+                  - eks:DeleteAccessEntry
+                  - eks:DescribeAccessEntry
+                  - eks:DisassociateAccessPolicy
+                  - eks:ListAssociatedAccessPolicies
+                  - eks:TagResource
+                  - eks:UntagResource
+                  - eks:UpdateAccessEntry
+                Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:access-entry/*
+              - !If
+                - HasPassableRoles
+                - Sid: PassRoles
+                  Effect: Allow
+                  Action: iam:PassRole
+                  Resource: !Ref PassableRoles
+                  Condition:
+                    StringEquals:
+                      iam:PassedToService: [ec2.amazonaws.com, eks.amazonaws.com]
+                - !Ref AWS::NoValue
+              - Sid: Documents
+                Effect: Allow
+                Action:
+                  - ssm:GetParameters
+                  - ssm:GetParametersByPath
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${Prefix}
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${Prefix}/*
+              - !If
+                - HasDocumentKey
+                - Sid: DecryptDocuments
+                  Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: !Ref DocumentKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService: !Sub ssm.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
+              - Sid: Queues
+                Effect: Allow
+                Action:
+                  - sqs:ChangeMessageVisibility
+                  - sqs:DeleteMessage
+                  - sqs:GetQueueAttributes
+                  - sqs:ReceiveMessage
+                  - sqs:SendMessage
+                Resource:
+                  - !GetAtt EventQueue.Arn
+                  - !GetAtt SweepQueue.Arn
+              - Sid: Ledger
+                Effect: Allow
+                Action:
+                  - dynamodb:BatchGetItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                Resource: !GetAtt Table.Arn
+              - Sid: Findings
+                Effect: Allow
+                Action: sns:Publish
+                Resource: !Ref Topic
+              - Sid: Logs
+                Effect: Allow
+                Action:
+                  - logs:CreateLogStream
+                  - logs:PutLogEvents
+                Resource: !GetAtt LogGroup.Arn
+
+  Table:
+    Type: AWS::DynamoDB::Table
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      TimeToLiveSpecification:
+        AttributeName: expires
+        Enabled: true
+
+  # Not encrypted: CloudWatch alarms cannot publish under SNS's default key.
+  Topic:
+    Type: AWS::SNS::Topic
+    Properties:
+      DisplayName: undrift
+
+  EmailSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasEmail
+    Properties:
+      TopicArn: !Ref Topic
+      Protocol: email
+      Endpoint: !Ref NotificationEmail
+
+  # The visibility timeout outlasts the function's, so a message returns only once its invocation is over.
+  EventQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 180
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
+        maxReceiveCount: 8
+
+  SweepQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 180
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
+        maxReceiveCount: 8
+
+  DeadLetterQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  # The rules have fixed names so that this policy can exist before they do. A schedule fires as soon as it
+  # is created, and its first message would otherwise be refused.
+  QueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref EventQueue, !Ref SweepQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: Rules
+            Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: "*"
+            Condition:
+              ArnLike:
+                aws:SourceArn: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-*
+          # Without this, anyone in the account whose own policy allows sqs:* could forge or swallow events.
+          - Sid: NobodyElse
+            Effect: Deny
+            Principal: "*"
+            Action: [sqs:SendMessage, sqs:ReceiveMessage]
+            Resource: "*"
+            Condition:
+              ArnNotEquals:
+                aws:PrincipalArn: !GetAtt Role.Arn
+                aws:SourceArn:
+                  - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-ec2-calls
+                  - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-eks-calls
+                  - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-tag-calls
+                  - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-states
+                  - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-tags
+                  - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-config
+                  - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-stacks
+                  - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-documents
+                  - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-sweep
+                  - !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-tick
+              ArnNotLike:
+                aws:PrincipalArn: !If [HasOperatorRoles, !Ref OperatorRoles, !GetAtt Role.Arn]
+
+  # Each pattern names its source, since PutEvents refuses a source that begins with "aws.".
+  Ec2CallRule:
+    Type: AWS::Events::Rule
+    DependsOn: QueuePolicy
+    Properties:
+      Name: !Sub ${AWS::StackName}-ec2-calls
+      Description: Calls that change an instance. Needs a CloudTrail trail.
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [AWS API Call via CloudTrail]
+        detail:
+          eventSource: [ec2.amazonaws.com]
+          errorCode: [{exists: false}]
+          eventName:
+            - AssociateIamInstanceProfile
+            - AttachVolume
+            - CreateFleet
+            - CreateTags
+            - DeleteTags
+            - DisassociateIamInstanceProfile
+            - ModifyInstanceAttribute
+            - ModifyInstanceCreditSpecification
+            - ModifyInstanceMaintenanceOptions
+            - ModifyInstanceMetadataOptions
+            - ModifyNetworkInterfaceAttribute
+            - MonitorInstances
+            - ReplaceIamInstanceProfileAssociation
+            - RunInstances
+            - StartInstances
+            - StopInstances
+            - TerminateInstances
+            - UnmonitorInstances
+      Targets:
+        - {Id: queue, Arn: !GetAtt EventQueue.Arn}
+
+  EksCallRule:
+    Type: AWS::Events::Rule
+    DependsOn: QueuePolicy
+    Properties:
+      Name: !Sub ${AWS::StackName}-eks-calls
+      Description: Calls that change access to a cluster. Needs a CloudTrail trail.
+      EventPattern:
+        source: [aws.eks]
+        detail-type: [AWS API Call via CloudTrail]
+        detail:
+          eventSource: [eks.amazonaws.com]
+          errorCode: [{exists: false}]
+          eventName:
+            - AssociateAccessPolicy
+            - CreateAccessEntry
+            - CreateCluster
+            - DeleteAccessEntry
+            - DisassociateAccessPolicy
+            - TagResource
+            - UntagResource
+            - UpdateAccessEntry
+      Targets:
+        - {Id: queue, Arn: !GetAtt EventQueue.Arn}
+
+  TaggingCallRule:
+    Type: AWS::Events::Rule
+    DependsOn: QueuePolicy
+    Properties:
+      Name: !Sub ${AWS::StackName}-tag-calls
+      Description: Calls of the Resource Groups Tagging API. Needs a CloudTrail trail.
+      EventPattern:
+        source: [aws.tagging, aws.tag]
+        detail-type: [AWS API Call via CloudTrail]
+        detail:
+          eventSource: [tagging.amazonaws.com]
+          errorCode: [{exists: false}]
+          eventName: [TagResources, UntagResources]
+      Targets:
+        - {Id: queue, Arn: !GetAtt EventQueue.Arn}
+
+  InstanceStateRule:
+    Type: AWS::Events::Rule
+    DependsOn: QueuePolicy
+    Properties:
+      Name: !Sub ${AWS::StackName}-states
+      Description: An instance has come to rest in a new state.
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Instance State-change Notification]
+        detail:
+          state: [running, stopped, terminated]
+      Targets:
+        - {Id: queue, Arn: !GetAtt EventQueue.Arn}
+
+  TagChangeRule:
+    Type: AWS::Events::Rule
+    DependsOn: QueuePolicy
+    Properties:
+      Name: !Sub ${AWS::StackName}-tags
+      Description: The tags of an instance or an access entry have changed.
+      EventPattern:
+        source: [aws.tag]
+        detail-type: [Tag Change on Resource]
+        detail:
+          service: [ec2, eks]
+          resource-type: [instance, access-entry]
+      Targets:
+        - {Id: queue, Arn: !GetAtt EventQueue.Arn}
+
+  ConfigRule:
+    Type: AWS::Events::Rule
+    DependsOn: QueuePolicy
+    Properties:
+      Name: !Sub ${AWS::StackName}-config
+      Description: AWS Config has seen an instance or a cluster change. Needs a Config recorder.
+      EventPattern:
+        source: [aws.config]
+        detail-type: [Config Configuration Item Change, Config Rules Compliance Change]
+        detail:
+          $or:
+            - configurationItem:
+                resourceType: ["AWS::EC2::Instance", "AWS::EKS::Cluster"]
+            - configurationItemSummary:
+                resourceType: ["AWS::EC2::Instance", "AWS::EKS::Cluster"]
+            - resourceType: ["AWS::EC2::Instance", "AWS::EKS::Cluster"]
+      Targets:
+        - {Id: queue, Arn: !GetAtt EventQueue.Arn}
+
+  StackResourceRule:
+    Type: AWS::Events::Rule
+    DependsOn: QueuePolicy
+    Properties:
+      Name: !Sub ${AWS::StackName}-stacks
+      Description: CloudFormation has finished with an instance.
+      EventPattern:
+        source: [aws.cloudformation]
+        detail-type: [CloudFormation Resource Status Change]
+        detail:
+          resource-type: ["AWS::EC2::Instance"]
+          status-details:
+            status: [CREATE_COMPLETE, UPDATE_COMPLETE]
+      Targets:
+        - {Id: queue, Arn: !GetAtt EventQueue.Arn}
+
+  DocumentRule:
+    Type: AWS::Events::Rule
+    DependsOn: QueuePolicy
+    Properties:
+      Name: !Sub ${AWS::StackName}-documents
+      Description: A document has changed.
+      EventPattern:
+        source: [aws.ssm]
+        detail-type: [Parameter Store Change]
+        detail:
+          name:
+            - prefix: !Sub ${Prefix}/
+      Targets:
+        - {Id: queue, Arn: !GetAtt EventQueue.Arn}
+
+  SweepRule:
+    Type: AWS::Events::Rule
+    DependsOn: QueuePolicy
+    Properties:
+      Name: !Sub ${AWS::StackName}-sweep
+      Description: Checks everything, since no source of events promises delivery.
+      ScheduleExpression: !Sub rate(${SweepMinutes} minutes)
+      Targets:
+        - {Id: queue, Arn: !GetAtt SweepQueue.Arn}
+
+  TickRule:
+    Type: AWS::Events::Rule
+    DependsOn: QueuePolicy
+    Properties:
+      Name: !Sub ${AWS::StackName}-tick
+      Description: Picks up the waits that have fallen due, and reports the function's health.
+      ScheduleExpression: rate(5 minutes)
+      Targets:
+        - Id: queue
+          Arn: !GetAtt EventQueue.Arn
+          Input: '{"undrift":1,"job":"tick"}'
+
+  Trail:
+    Type: AWS::CloudTrail::Trail
+    Condition: WantsTrail
+    DependsOn: TrailBucketPolicy
+    Properties:
+      TrailName: !Sub ${AWS::StackName}-trail
+      S3BucketName: !Ref TrailBucket
+      IsLogging: true
+      EnableLogFileValidation: true
+      EventSelectors:
+        - {IncludeManagementEvents: true, ReadWriteType: WriteOnly}
+
+  # Kept when the stack goes, since CloudFormation cannot delete a bucket that has objects.
+  TrailBucket:
+    Type: AWS::S3::Bucket
+    Condition: WantsTrail
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      LifecycleConfiguration:
+        Rules:
+          - {Status: Enabled, ExpirationInDays: !Ref LogRetentionDays}
+
+  TrailBucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Condition: WantsTrail
+    Properties:
+      Bucket: !Ref TrailBucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: cloudtrail.amazonaws.com}
+            Action: [s3:GetBucketAcl, s3:PutObject]
+            Resource:
+              - !GetAtt TrailBucket.Arn
+              - !Sub ${TrailBucket.Arn}/AWSLogs/${AWS::AccountId}/*
+            Condition:
+              StringEquals:
+                aws:SourceArn: !Sub arn:${AWS::Partition}:cloudtrail:${AWS::Region}:${AWS::AccountId}:trail/${AWS::StackName}-trail
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A message failed eight times and is in the dead-letter queue. Run undrift doctor.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions:
+        - {Name: QueueName, Value: !GetAtt DeadLetterQueue.QueueName}
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
+  # Every tick reports this gauge, so silence means that the function is not running.
+  SweepOverdueAlarm:
+    Type: AWS::CloudWatch::Alarm
+    DependsOn: [Function, TickRule]
+    Properties:
+      AlarmDescription: No sweep has finished in time, or the function is not running. Run undrift doctor.
+      Namespace: undrift
+      MetricName: SweepOverdue
+      Dimensions:
+        - {Name: Stack, Value: !Ref AWS::StackName}
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: breaching
+      AlarmActions: [!Ref Topic]
+      OKActions: [!Ref Topic]
+
+  # One or two failures are usually a throttled call that the retry mends.
+  FailingCorrectionsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Three or more corrections failed within 15 minutes. Run undrift history.
+      Namespace: undrift
+      MetricName: Failed
+      Dimensions:
+        - {Name: Stack, Value: !Ref AWS::StackName}
+      Statistic: Sum
+      Period: 900
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 3
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
+  StartOwedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: undrift stopped an instance over 15 minutes ago and it is not running yet. Run undrift doctor.
+      Namespace: undrift
+      MetricName: StartsOwed
+      Dimensions:
+        - {Name: Stack, Value: !Ref AWS::StackName}
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: [!Ref Topic]
+      OKActions: [!Ref Topic]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "alarm", "width": 24, "height": 2, "properties": {"title": "Alarms", "alarms": [
+            "${DeadLettersAlarm.Arn}", "${SweepOverdueAlarm.Arn}", "${FailingCorrectionsAlarm.Arn}", "${StartOwedAlarm.Arn}"]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Drift", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["undrift", "DriftFound", "Stack", "${AWS::StackName}"],
+              ["undrift", "Corrected", "Stack", "${AWS::StackName}"],
+              ["undrift", "Held", "Stack", "${AWS::StackName}"],
+              ["undrift", "Failed", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "From event to correction (ms)", "region": "${AWS::Region}", "period": 300, "metrics": [
+              ["undrift", "TimeToCorrection", "Stack", "${AWS::StackName}", {"stat": "p50", "label": "median"}],
+              ["undrift", "TimeToCorrection", "Stack", "${AWS::StackName}", {"stat": "p99", "label": "99th percentile"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Sweep coverage", "region": "${AWS::Region}", "stat": "Sum", "period": 3600, "metrics": [
+              ["undrift", "SweepChecked", "Stack", "${AWS::StackName}"],
+              ["undrift", "SweepsFinished", "Stack", "${AWS::StackName}", {"yAxis": "right"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Length of a sweep (s)", "region": "${AWS::Region}", "stat": "Maximum", "period": 3600, "metrics": [
+              ["undrift", "SweepSeconds", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Overdue", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
+              ["undrift", "SweepOverdue", "Stack", "${AWS::StackName}"],
+              ["undrift", "StartsOwed", "Stack", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Messages waiting", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${EventQueue.QueueName}", {"label": "events"}],
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${SweepQueue.QueueName}", {"label": "sweeps"}],
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${DeadLetterQueue.QueueName}", {"label": "dead letters"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Function", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["AWS/Lambda", "Invocations", "FunctionName", "${Function}"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${Function}"],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${Function}"],
+              ["AWS/Lambda", "RecursiveInvocationsDropped", "FunctionName", "${Function}"]]}}
+        ]}
+
+Outputs:
+  FunctionName:
+    Value: !Ref Function
+  RoleArn:
+    Description: The function's role, for key policies and service control policies.
+    Value: !GetAtt Role.Arn
+  TopicArn:
+    Description: Findings and alarms. Subscribe to this.
+    Value: !Ref Topic
+  DeadLetterQueueUrl:
+    Value: !Ref DeadLetterQueue
+  DashboardName:
+    Value: !Ref Dashboard
