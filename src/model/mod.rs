@@ -3,21 +3,28 @@
 mod arn;
 mod declaration;
 mod field;
+mod live;
 mod path;
 mod report;
 mod settings;
 mod target;
 mod text;
 mod value;
+mod write;
 
 pub use arn::{Principal, policy_arn, policy_name};
 pub use declaration::{
     Declaration, Declared, Doubt, Mode, Origin, Presence, Restart, Source, Undeclared, Window,
 };
 pub use field::{Field, Kind, Protective, Row, Shape};
+pub use live::{
+    Entry, Instance, InstanceType, Power, STANDARD, Trait, default_username, entry_type, is_eks_managed,
+    members, tags_of, text_of,
+};
 pub use path::{Path, PathError, Pattern};
 pub use report::{Change, Outcome, Reason, Report, ResourceReport, Status};
 pub use settings::{Settings, SettingsError};
 pub use target::{Cause, Target, TargetError, Trigger};
 pub use text::{digest, printable};
 pub use value::{Scope, Secret, State, Tags, Value};
+pub use write::{EntryWrite, InstanceWrite};

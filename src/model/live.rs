@@ -1,0 +1,107 @@
+//! Resources as a read finds them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::{Field, Path, Principal, State, Tags, Value};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Instance {
+    pub id: String,
+    pub power: Power,
+    /// The fields of DescribeInstances, and whichever others have been read since.
+    pub state: State,
+    /// EC2 resets it at every start.
+    pub launched: Timestamp,
+    pub vpc: Option<String>,
+    /// Set only where there are several interfaces, since EC2 then wants to be told which is meant.
+    pub primary_interface: Option<String>,
+    /// Security group ids by name: those attached, and any that were looked up.
+    pub groups: BTreeMap<String, String>,
+    pub architecture: String,
+    pub traits: BTreeSet<Trait>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Power {
+    Pending,
+    Running,
+    Stopping,
+    Stopped,
+    Terminated,
+}
+
+/// What bears on whether an instance can be changed or stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trait {
+    Spot,
+    InstanceStoreRoot,
+    Hibernation,
+    /// A public IPv4 address that is not an Elastic IP.
+    PassingAddress,
+    ServiceManaged,
+    Ena,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct InstanceType {
+    pub architectures: Vec<String>,
+    pub has_instance_store: bool,
+    pub needs_ena: bool,
+    pub ebs_optimization_is_optional: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    pub arn: String,
+    pub principal: String,
+    pub created: Timestamp,
+    /// Policies are in it only once they have been read.
+    pub state: State,
+    /// When each policy was associated.
+    pub associated: BTreeMap<String, Timestamp>,
+}
+
+pub const STANDARD: &str = "STANDARD";
+
+pub fn text_of(state: &State, field: Field) -> Option<&str> {
+    state.get(&field.into()).and_then(Value::as_text)
+}
+
+pub fn members(state: &State, field: Field) -> impl Iterator<Item = (&str, &Value)> {
+    let from_first = state.range(Path::member(field, "")..);
+    from_first.take_while(move |(path, _)| path.field == field).map(|(path, value)| (path.key(), value))
+}
+
+pub fn tags_of(state: &State) -> Tags {
+    members(state, Field::Tags)
+        .filter_map(|(key, value)| Some((key.into(), value.as_text()?.into())))
+        .collect()
+}
+
+pub fn entry_type(state: &State) -> &str {
+    text_of(state, Field::Type).unwrap_or(STANDARD)
+}
+
+/// The username that EKS gives an entry which names none.
+pub fn default_username(principal_arn: &str, entry_type: &str) -> Option<String> {
+    let principal = Principal::parse(principal_arn)?;
+    let Principal { partition, account, name, .. } = principal;
+    Some(match entry_type {
+        STANDARD if principal.is_role => {
+            format!("arn:{partition}:sts::{account}:assumed-role/{name}/{{{{SessionName}}}}")
+        }
+        STANDARD => principal_arn.into(),
+        "EC2_LINUX" | "EC2_WINDOWS" => "system:node:{{EC2PrivateDNSName}}".into(),
+        _ => "system:node:{{SessionName}}".into(),
+    })
+}
+
+/// Whether this is a node's entry or one of EKS's own. Callers cannot give an entry such a username.
+pub fn is_eks_managed(principal_arn: &str, state: &State) -> bool {
+    entry_type(state) != STANDARD
+        || Principal::parse(principal_arn).is_some_and(|principal| principal.is_service_linked())
+        || text_of(state, Field::Username)
+            .is_some_and(|name| name.starts_with("eks:") || name.starts_with("system:"))
+}
