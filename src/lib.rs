@@ -5,4 +5,6 @@
 //! them, and may change in any release.
 
 #[doc(hidden)]
+pub mod declare;
+#[doc(hidden)]
 pub mod model;

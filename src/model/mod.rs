@@ -21,7 +21,7 @@ pub use live::{
     Entry, Instance, InstanceType, Power, STANDARD, Trait, default_username, entry_type, is_eks_managed,
     members, tags_of, text_of,
 };
-pub use path::{Path, PathError, Pattern};
+pub use path::{Path, PathError, Pattern, closest};
 pub use report::{Change, Outcome, Reason, Report, ResourceReport, Status};
 pub use settings::{Settings, SettingsError};
 pub use target::{Cause, Target, TargetError, Trigger};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use wildmatch::WildMatch;
 
-use super::{Field, Kind};
+use super::{Field, Kind, policy_name};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Path {
@@ -20,6 +20,26 @@ impl Path {
 
     pub fn key(&self) -> &str {
         self.member.as_deref().unwrap_or_default()
+    }
+
+    /// Reads the path in a tag's key, where nothing is a wildcard. EKS allows no brackets in a key,
+    /// so all that follows a collection's name and a dot is the member, dots included.
+    pub fn parse(text: &str, kind: Kind) -> Result<Self, PathError> {
+        if let Some((name, key)) = text.split_once('.')
+            && let Some(field) = Field::of(kind).find(|field| field.is_collection() && field.name() == name)
+            && !key.is_empty()
+        {
+            return Ok(Self::member(field, key));
+        }
+        let segments = segments(text)?;
+        Field::of(kind)
+            .find_map(|field| {
+                let depth = parts(field).count();
+                let (name, rest) = segments.split_at_checked(depth)?;
+                let fits = parts(field).eq(name) && rest.len() <= usize::from(field.is_collection());
+                fits.then(|| Self { field, member: rest.first().cloned() })
+            })
+            .ok_or_else(|| names_nothing(&segments, kind))
     }
 }
 
@@ -54,15 +74,48 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    pub fn parse(text: &str, _kind: Kind) -> Result<Self, PathError> {
-        Ok(Self { text: text.into(), segments: text.split('.').map(WildMatch::new).collect() })
+    /// Reads `a.b`, `a["k.y"]` and `a[*]`. A segment is a glob, and the whole must be able to name
+    /// something that a resource of this kind has.
+    pub fn parse(text: &str, kind: Kind) -> Result<Self, PathError> {
+        let typed = segments(text)?;
+        let globs: Vec<_> = typed.iter().map(|segment| WildMatch::new(segment)).collect();
+        let can_name = |field: Field| {
+            globs.len() <= parts(field).count() + usize::from(field.is_collection())
+                && globs.iter().zip(parts(field)).all(|(glob, part)| glob.matches(part))
+        };
+        if !Field::of(kind).any(can_name) {
+            return Err(names_nothing(&typed, kind));
+        }
+        let mut segments = globs;
+        // Policies are keyed by name, however a document spells them.
+        if let [field, policy] = &typed[..]
+            && field == Field::AccessPolicies.name()
+        {
+            segments[1] = WildMatch::new(policy_name(policy));
+        }
+        // `tags.*` says what `tags` says. Without its star it also covers the collection as a whole.
+        if typed.len() == 2 && typed[1] == "*" && typed[0] != "*" {
+            segments.pop();
+        }
+        Ok(Self { text: text.into(), segments })
     }
 
     /// Whether `path` is what this names, or lies below it. Only a lone `*` covers [`Field::State`].
     pub fn covers(&self, path: &Path) -> bool {
-        let parts: Vec<&str> = path.field.name().split('.').chain(path.member.as_deref()).collect();
-        self.segments.len() <= parts.len()
-            && self.segments.iter().zip(parts).all(|(glob, part)| glob.matches(part))
+        if path.field.row().identifies {
+            return matches!(&self.segments[..], [only] if only.pattern_chars() == ['*']);
+        }
+        let mut parts = parts(path.field).chain(path.member.as_deref());
+        self.segments.iter().all(|glob| parts.next().is_some_and(|part| glob.matches(part)))
+    }
+
+    /// The part of this pattern that concerns one collection.
+    pub fn within(&self, collection: Field) -> Option<Self> {
+        let (first, rest) = self.segments.split_first()?;
+        first.matches(collection.name()).then(|| Self {
+            text: self.text.clone(),
+            segments: [&[WildMatch::new(collection.name())], rest].concat(),
+        })
     }
 }
 
@@ -70,4 +123,104 @@ impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
     }
+}
+
+fn parts<'a>(field: Field) -> impl Iterator<Item = &'a str> {
+    field.name().split('.')
+}
+
+fn segments(text: &str) -> Result<Vec<String>, PathError> {
+    let mut segments = Vec::new();
+    let mut rest = text.trim();
+    loop {
+        let (segment, after) = match rest.strip_prefix('[') {
+            Some(inside) => bracketed(inside)?,
+            None => bare(rest)?,
+        };
+        segments.push(segment);
+        rest = match after.strip_prefix('.') {
+            Some(next) => next,
+            None if after.is_empty() => return Ok(segments),
+            None if after.starts_with('[') => after,
+            None => return Err(PathError("a `.` or a `[` must follow `]`".into())),
+        };
+    }
+}
+
+fn bare(text: &str) -> Result<(String, &str), PathError> {
+    let (name, rest) = text.split_at(text.find(['.', '[']).unwrap_or(text.len()));
+    if name.is_empty() {
+        Err(PathError("a name is missing: a path cannot be empty, or start or end with a dot".into()))
+    } else if name.contains([']', '"']) {
+        Err(PathError(r#"a quote or a `]` stands outside brackets: write a key as in tags["a.b"]"#.into()))
+    } else {
+        Ok((name.into(), rest))
+    }
+}
+
+/// Reads what follows a `[`, through its `]`.
+fn bracketed(text: &str) -> Result<(String, &str), PathError> {
+    let fail = |cause: &str| Err(PathError(cause.into()));
+    let (key, rest) = if text.starts_with('"') {
+        // A key is quoted as JSON quotes it, which is how paths are shown.
+        let mut strings = serde_json::Deserializer::from_str(text).into_iter::<String>();
+        match strings.next() {
+            Some(Ok(key)) => (key, &text[strings.byte_offset()..]),
+            Some(Err(error)) if !error.is_eof() => {
+                return fail(r#"a quoted key has a bad escape: write \" for a quote and \\ for a backslash"#);
+            }
+            _ => return fail("a quote is not closed"),
+        }
+    } else if let Some(quoted) = text.strip_prefix('\'') {
+        let Some((key, rest)) = quoted.split_once('\'') else { return fail("a quote is not closed") };
+        (key.into(), rest)
+    } else {
+        match text.find(']').map(|end| text.split_at(end)) {
+            None => return fail("a `[` is not closed"),
+            Some(("*", rest)) => ("*".into(), rest),
+            Some((index, _)) if index.parse::<i64>().is_ok() => {
+                return fail(r#"sets have no positions: name the member, as in securityGroups["sg-0abc"]"#);
+            }
+            Some(_) => return fail(r#"a key in brackets needs quotes, as in tags["Owner"]"#),
+        }
+    };
+    match rest.strip_prefix(']') {
+        Some(rest) => Ok((key, rest)),
+        None => fail("a `[` is not closed"),
+    }
+}
+
+/// Why well-formed segments lead to no field.
+fn names_nothing(segments: &[String], kind: Kind) -> PathError {
+    let above = Field::of(kind).find(|field| segments.iter().take(parts(*field).count()).eq(parts(*field)));
+    PathError(match above {
+        Some(field) if field.is_collection() => {
+            format!(
+                r#"nothing lies below a member of {0}: quote a key with dots, as in {0}["a.b"]"#,
+                field.name()
+            )
+        }
+        Some(field) => format!("{} is one value, with nothing below it", field.name()),
+        None => {
+            let names = || Field::of(kind).map(Field::name);
+            let nearest = closest(&segments.join("."), names()).or_else(|| closest(&segments[0], names()));
+            let resource = if kind == Kind::Instance { "an instance" } else { "an access entry" };
+            let advice = nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default();
+            format!("{resource} has no such field{advice}")
+        }
+    })
+}
+
+/// The name that `typed` is most likely a misspelling of. A nested name is also found by its last part.
+pub fn closest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let fold =
+        |text: &str| text.chars().take(80).filter(|c| !"_-".contains(*c)).collect::<String>().to_lowercase();
+    let typed = fold(typed);
+    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&typed, &fold(name));
+    names
+        .into_iter()
+        .map(|name| (likeness(name).max(name.rsplit_once('.').map_or(0.0, |(_, last)| likeness(last))), name))
+        .filter(|(score, _)| *score >= 0.6)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
 }

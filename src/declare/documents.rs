@@ -1,0 +1,144 @@
+//! A set of documents, and the declarations that come of it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::document::Document;
+use super::yaml::Fault;
+use super::{ClusterDeclaration, Place, Selector, from_stored, layers};
+use crate::model::{Declaration, Kind, Tags, digest, printable};
+
+/// Why a document cannot be used. It never holds user data.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub struct DocumentError {
+    /// The parameter's name.
+    pub name: String,
+    pub line: Option<usize>,
+    pub message: String,
+}
+
+impl DocumentError {
+    pub(super) fn new(name: &str, fault: Fault) -> Self {
+        Self { name: name.into(), line: fault.line, message: fault.message }
+    }
+}
+
+impl fmt::Display for DocumentError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
+        write!(f, "{}{line}: {}", printable(&self.name), self.message)
+    }
+}
+
+#[derive(Debug)]
+struct Parameter {
+    /// Of its name and its text.
+    digest: String,
+    document: Result<Arc<Document>, DocumentError>,
+}
+
+/// Parsed documents, the broken ones included.
+#[derive(Debug, Clone, Default)]
+pub struct Documents {
+    /// By instance id.
+    instances: BTreeMap<String, Arc<Parameter>>,
+    /// By cluster, and then by parameter name.
+    clusters: BTreeMap<String, BTreeMap<String, Arc<Parameter>>>,
+    /// By parameter name.
+    shared: BTreeMap<String, Arc<(Selector, Parameter)>>,
+}
+
+impl Documents {
+    /// Adds or replaces a document, given as SSM stores it. A name that is no [`Place`] is skipped.
+    pub fn insert(&mut self, prefix: &str, parameter_name: &str, text: &str) {
+        let Some(place) = Place::of(prefix, parameter_name) else { return };
+        let parameter = Parameter {
+            digest: digest(format!("{parameter_name}\n{text}")),
+            document: Document::parse(parameter_name, &place, &from_stored(text))
+                .map(Arc::new)
+                .map_err(|fault| DocumentError::new(parameter_name, fault)),
+        };
+        match place {
+            Place::Instance(id) => {
+                self.instances.insert(id, Arc::new(parameter));
+            }
+            Place::Cluster(cluster) => {
+                self.clusters.entry(cluster).or_default().insert(parameter_name.into(), Arc::new(parameter));
+            }
+            Place::Shared => {
+                self.shared.insert(parameter_name.into(), Arc::new((Selector::of(text), parameter)));
+            }
+        }
+    }
+
+    /// Adds the documents of `other`, which replace those of the same name.
+    pub fn extend(&mut self, other: Self) {
+        self.instances.extend(other.instances);
+        self.shared.extend(other.shared);
+        for (cluster, documents) in other.clusters {
+            self.clusters.entry(cluster).or_default().extend(documents);
+        }
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = &DocumentError> {
+        self.all().filter_map(|parameter| parameter.document.as_ref().err())
+    }
+
+    /// What is doubtful in documents that are sound, each with its parameter's name.
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        let sound = self.all().filter_map(|parameter| parameter.document.as_ref().ok());
+        sound.flat_map(|document| &document.layer.warnings).map(String::as_str)
+    }
+
+    /// Layers an instance's tags, the shared documents that select it, and its own.
+    /// It fails if a broken document could apply.
+    pub fn instance(&self, id: &str, tags: &Tags, trust_tags: bool) -> Result<Declaration, DocumentError> {
+        let own = self.instances.get(id).map(Arc::as_ref);
+        let applying = own.into_iter().chain(self.shared(|selector| selector.selects_instance(id, tags)));
+        let layers = sound(applying)?.into_iter().map(|document| &document.layer).collect();
+        Ok(layers::resolve(layers, tags, Kind::Instance, trust_tags))
+    }
+
+    /// `None` if no document applies to the cluster. It fails if a broken one could.
+    pub fn cluster(&self, name: &str) -> Result<Option<ClusterDeclaration>, DocumentError> {
+        let own = self.clusters.get(name).into_iter().flat_map(BTreeMap::values).map(Arc::as_ref);
+        let applying: Vec<_> = own.chain(self.shared(|selector| selector.selects_cluster(name))).collect();
+        let documents = sound(applying.iter().copied())?;
+        Ok((!documents.is_empty()).then(|| ClusterDeclaration::new(&documents, joint_digest(applying))))
+    }
+
+    /// The clusters that have documents of their own.
+    pub fn clusters(&self) -> impl Iterator<Item = &str> {
+        self.clusters.keys().map(String::as_str)
+    }
+
+    /// The instances that have a document of their own.
+    pub fn instances(&self) -> impl Iterator<Item = &str> {
+        self.instances.keys().map(String::as_str)
+    }
+
+    /// Changes when any name or text does, whatever the order of insertion.
+    pub fn digest(&self) -> String {
+        joint_digest(self.all())
+    }
+
+    fn shared(&self, selects: impl Fn(&Selector) -> bool) -> impl Iterator<Item = &Parameter> {
+        self.shared.values().filter(move |shared| selects(&shared.0)).map(|shared| &shared.1)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Parameter> {
+        let own = self.clusters.values().flat_map(BTreeMap::values).chain(self.instances.values());
+        own.map(Arc::as_ref).chain(self.shared(|_| true))
+    }
+}
+
+fn sound<'a>(
+    parameters: impl Iterator<Item = &'a Parameter>,
+) -> Result<Vec<&'a Arc<Document>>, DocumentError> {
+    parameters.map(|parameter| parameter.document.as_ref().map_err(Clone::clone)).collect()
+}
+
+fn joint_digest<'a>(parameters: impl IntoIterator<Item = &'a Parameter>) -> String {
+    digest(parameters.into_iter().map(|parameter| parameter.digest.as_str()).collect::<String>())
+}

@@ -1,0 +1,304 @@
+//! Lays tags and documents over one another, into one declaration.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::SignedDuration;
+
+use super::{settings, tags};
+use crate::model::{
+    Declaration, Declared, Doubt, Field, Kind, Mode, Origin, Path, Pattern, Restart, Shape, Source, Tags,
+    Value, printable,
+};
+
+/// Weakest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    Tag,
+    /// With its priority.
+    Shared(i32),
+    Own,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ownership {
+    Exact,
+    Additive,
+}
+
+impl Ownership {
+    pub fn default_of(field: Field) -> Self {
+        if is_list(field) { Self::Exact } else { Self::Additive }
+    }
+}
+
+/// Whether a collection is written as a list, and so declared whole, where a map merges by key.
+pub fn is_list(field: Field) -> bool {
+    matches!(field.row().shape, Shape::Set | Shape::Policies)
+}
+
+/// What one document or one tag says of one resource.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Layer {
+    pub source: Source,
+    pub rank: Rank,
+    pub mode: Mode,
+    pub values: BTreeMap<Path, Option<Value>>,
+    /// Those that it declares as such, if only as empty. A tag that sets one member does not.
+    pub collections: BTreeSet<Field>,
+    pub ownership: BTreeMap<Field, Ownership>,
+    pub required_tags: BTreeSet<String>,
+    pub ignore: Vec<Pattern>,
+    pub restart: Option<Restart>,
+    pub bootstrap: Option<SignedDuration>,
+    pub warnings: Vec<String>,
+}
+
+impl Layer {
+    pub fn new(source: Source, rank: Rank) -> Self {
+        Self {
+            source,
+            rank,
+            mode: Mode::Enforce,
+            values: BTreeMap::new(),
+            collections: BTreeSet::new(),
+            ownership: BTreeMap::new(),
+            required_tags: BTreeSet::new(),
+            ignore: Vec::new(),
+            restart: None,
+            bootstrap: None,
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn members(&self, field: Field) -> impl Iterator<Item = (&Path, &Option<Value>)> {
+        self.values.range(Path::from(field)..).take_while(move |(path, _)| path.field == field)
+    }
+
+    pub fn declares(&self, field: Field) -> bool {
+        self.collections.contains(&field) || self.members(field).next().is_some()
+    }
+
+    pub fn origin(&self, rival: Option<&Self>) -> Origin {
+        let doubt = rival.map(|rival| Doubt::Conflict(rival.source.clone()));
+        Origin { source: self.source.clone(), mode: self.mode, doubt }
+    }
+
+    /// Sorts the strongest first. Of equals that agree, one that enforces is enough.
+    pub fn precedence(&self) -> impl Ord + use<> {
+        (std::cmp::Reverse(self.rank), self.mode == Mode::Report)
+    }
+}
+
+/// The declaration of a resource that has these documents and these tags.
+pub fn resolve(mut documents: Vec<&Layer>, tags: &Tags, kind: Kind, trust_tags: bool) -> Declaration {
+    documents.sort_by_key(|layer| layer.precedence());
+    let mut declaration = merge(&documents, kind);
+    let tag_layers = tags::read(tags, kind, &mut declaration.warnings);
+    if !tag_layers.is_empty() {
+        add_tags(&mut declaration, &documents, &tag_layers, kind, trust_tags);
+    }
+    let counted = tag_layers.iter().filter(|_| trust_tags);
+    let layers: Vec<&Layer> = documents.into_iter().chain(counted).collect();
+    declaration.restart = restart(&layers, &mut declaration.warnings);
+    declaration.bootstrap = bootstrap(&layers, &mut declaration.warnings);
+    declaration
+}
+
+/// Merges layers that are sorted strongest first.
+fn merge(layers: &[&Layer], kind: Kind) -> Declaration {
+    let mut declaration = Declaration::default();
+    let mut ranks: BTreeMap<&Path, Rank> = BTreeMap::new();
+    for layer in layers {
+        for (path, value) in layer.values.iter().filter(|(path, _)| path.field.row().shape != Shape::Set) {
+            let rank = *ranks.entry(path).or_insert(layer.rank);
+            let declared =
+                declaration.values.entry(path.clone()).or_insert_with(|| declared(value, layer.origin(None)));
+            if agree(path.field, &declared.value, value) {
+                continue;
+            } else if rank == layer.rank {
+                declared.origin.doubt.get_or_insert_with(|| Doubt::Conflict(layer.source.clone()));
+            } else {
+                declared.overrode.push((layer.source.clone(), value.clone()));
+            }
+        }
+        for key in &layer.required_tags {
+            declaration.required_tags.entry(key.clone()).or_insert_with(|| layer.source.clone());
+        }
+        declaration.ignore.extend(layer.ignore.iter().map(|pattern| (pattern.clone(), layer.source.clone())));
+        declaration.warnings.extend(layer.warnings.iter().cloned());
+    }
+    for field in settings::ownable(kind) {
+        if field.row().shape == Shape::Set {
+            merge_set(layers, field, &mut declaration);
+        }
+        // No instance can be without a security group, so an empty list never removes any.
+        let is_void =
+            field == Field::SecurityGroups && !declaration.values.keys().any(|path| path.field == field);
+        declaration.exact.extend(exactness(layers, field).filter(|_| !is_void).map(|origin| (field, origin)));
+    }
+    declaration
+}
+
+pub fn declared(value: &Option<Value>, origin: Origin) -> Declared {
+    Declared { value: value.clone(), origin, overrode: Vec::new() }
+}
+
+/// A profile's name and its ARN say the same.
+fn agree(field: Field, one: &Option<Value>, other: &Option<Value>) -> bool {
+    match (field, one, other) {
+        (Field::IamInstanceProfile, Some(Value::Text(one)), Some(Value::Text(other))) => {
+            one == other || one.rsplit('/').next() == Some(other) || other.rsplit('/').next() == Some(one)
+        }
+        _ => one == other,
+    }
+}
+
+/// The strongest of the layers that state something, with what each states.
+fn strongest<'a, T>(layers: &[&'a Layer], stated: impl Fn(&'a Layer) -> Option<T>) -> Vec<(&'a Layer, T)> {
+    let mut stating = layers.iter().filter_map(|layer| Some((*layer, stated(layer)?))).peekable();
+    let rank = stating.peek().map(|(layer, _)| layer.rank);
+    stating.take_while(|(layer, _)| Some(layer.rank) == rank).collect()
+}
+
+/// The strongest layers that state the ownership of `field`: one for exact, and one for additive.
+fn owners<'a>(layers: &[&'a Layer], field: Field) -> (Option<&'a Layer>, Option<&'a Layer>) {
+    let stated = strongest(layers, |layer| layer.ownership.get(&field));
+    let saying = |ownership| stated.iter().find(|(_, stated)| **stated == ownership).map(|(layer, _)| *layer);
+    (saying(Ownership::Exact), saying(Ownership::Additive))
+}
+
+/// A list replaces the weaker ones, or joins them where it is additive.
+fn merge_set(mut layers: &[&Layer], field: Field, declaration: &mut Declaration) {
+    while let Some(first) = layers.iter().find(|layer| layer.declares(field)) {
+        let from_here = &layers[layers.partition_point(|layer| layer.rank > first.rank)..];
+        let (equals, weaker) =
+            from_here.split_at(from_here.partition_point(|layer| layer.rank == first.rank));
+        let joins = matches!(owners(from_here, field), (None, Some(_)));
+        let lists = || equals.iter().copied().filter(|layer| layer.declares(field));
+        for layer in lists() {
+            for (path, value) in layer.members(field) {
+                let rival = lists().find(|other| !joins && !other.values.contains_key(path));
+                declaration
+                    .values
+                    .entry(path.clone())
+                    .or_insert_with(|| declared(value, layer.origin(rival)));
+            }
+        }
+        if !joins {
+            return;
+        }
+        layers = weaker;
+    }
+}
+
+/// Who makes a collection exact, if anyone does.
+fn exactness(layers: &[&Layer], field: Field) -> Option<Origin> {
+    let declaring = strongest(layers, |layer| layer.collections.contains(&field).then_some(()));
+    let (list, ()) = *declaring.first()?;
+    let (exact, additive) = owners(layers, field);
+    if !is_list(field) {
+        return exact.map(|layer| layer.origin(additive));
+    } else if exact.is_none() && additive.is_some() {
+        return None;
+    }
+    let differing = declaring
+        .iter()
+        .map(|(layer, ())| *layer)
+        .find(|other| !other.members(field).eq(list.members(field)));
+    let mut origin =
+        exact.filter(|layer| layer.rank > list.rank).unwrap_or(list).origin(additive.or(differing));
+    // A list that is only being tried out must not remove what it lacks.
+    if list.mode == Mode::Report {
+        origin.mode = Mode::Report;
+    }
+    Some(origin)
+}
+
+/// Adds what tags declare, where the documents leave room for it. Their settings reach only that.
+fn add_tags(declaration: &mut Declaration, documents: &[&Layer], tags: &[Layer], kind: Kind, trusted: bool) {
+    let from_tags = merge(&Vec::from_iter(tags), kind);
+    let document_of =
+        |field: Field| documents.iter().find(|layer| layer.declares(field)).map(|layer| &layer.source);
+    let distrust = |origin: &Origin, is_protective: bool| {
+        let doubt = if trusted || is_protective { origin.doubt.clone() } else { Some(Doubt::UntrustedTag) };
+        Origin { doubt, ..origin.clone() }
+    };
+    // The document that leaves tags no room for further members.
+    let closed_by = |field: Field| {
+        let is_exact = declaration.exact.contains_key(&field);
+        let is_closed = if is_list(field) { is_exact || !trusted } else { is_exact && !trusted };
+        document_of(field).filter(|_| is_closed)
+    };
+
+    let mut warnings = BTreeSet::new();
+    for (path, tagged) in from_tags.values.iter().filter(|(path, _)| !from_tags.ignores(path)) {
+        let source = &tagged.origin.source;
+        if let Some(stronger) = declaration.values.get_mut(path) {
+            if !agree(path.field, &stronger.value, &tagged.value) {
+                stronger.overrode.push((source.clone(), tagged.value.clone()));
+                warnings.insert(loses(source, &stronger.origin.source));
+            }
+        } else if let Some(document) = closed_by(path.field) {
+            warnings.insert(loses(source, document));
+        } else {
+            let origin = distrust(&tagged.origin, path.field.is_protective(tagged.value.as_ref()));
+            declaration.values.insert(path.clone(), declared(&tagged.value, origin));
+        }
+    }
+    for (key, source) in &from_tags.required_tags {
+        if let Some(document) = closed_by(Field::Tags) {
+            warnings.insert(loses(source, document));
+        } else {
+            declaration.required_tags.entry(key.clone()).or_insert_with(|| source.clone());
+        }
+    }
+    for (&field, origin) in &from_tags.exact {
+        let (_, additive) = owners(documents, field);
+        if document_of(field).is_none() && additive.is_none() && !from_tags.ignores(&field.into()) {
+            declaration.exact.insert(field, distrust(origin, false));
+            let within =
+                |(pattern, source): &(Pattern, Source)| Some((pattern.within(field)?, source.clone()));
+            declaration.ignore.extend(from_tags.ignore.iter().filter_map(within));
+        }
+    }
+    for tag in tags {
+        let overruled = tag.ownership.keys().find_map(|field| document_of(*field));
+        warnings.extend(overruled.map(|document| loses(&tag.source, document)));
+        if tag.restart.is_none() {
+            continue;
+        } else if !trusted {
+            warnings.insert(format!("{} counts only where the stack sets TrustTags", tag.source));
+        } else if let Some(document) = documents.iter().find(|layer| layer.restart.is_some()) {
+            warnings.extend((document.restart != tag.restart).then(|| loses(&tag.source, &document.source)));
+        }
+    }
+    declaration.warnings.extend(warnings);
+}
+
+pub fn loses(tag: &Source, document: &Source) -> String {
+    printable(&format!("{tag} loses to {document}"))
+}
+
+fn restart(layers: &[&Layer], warnings: &mut Vec<String>) -> Restart {
+    let stated = strongest(layers, |layer| layer.restart.as_ref());
+    let Some(&(first, restart)) = stated.first() else { return Restart::Never };
+    if let Some((other, _)) = stated.iter().find(|(_, other)| *other != restart) {
+        warnings.push(format!("{} and {} differ on restart, so it is never", first.source, other.source));
+        return Restart::Never;
+    }
+    if first.mode == Mode::Enforce { restart.clone() } else { Restart::Never }
+}
+
+fn bootstrap(layers: &[&Layer], warnings: &mut Vec<String>) -> SignedDuration {
+    let stated = strongest(layers, |layer| layer.bootstrap);
+    let Some(&(longest, window)) = stated.iter().max_by_key(|(_, window)| *window) else {
+        return settings::DEFAULT_BOOTSTRAP;
+    };
+    if let Some((other, _)) = stated.iter().find(|(_, other)| *other != window) {
+        warnings.push(format!(
+            "{} and {} differ on bootstrap, so the longer counts",
+            longest.source, other.source
+        ));
+    }
+    window
+}

@@ -1,0 +1,150 @@
+//! Plain values out of the tree, as forgiving as is safe. `name` is the key that an error speaks of.
+
+use std::ops::RangeInclusive;
+
+use super::yaml::{Content, Fault, Node, Parsed};
+use crate::model::{closest, printable};
+
+impl Node {
+    /// A value that comes from no document, such as a tag's.
+    pub fn of(text: &str) -> Self {
+        Self { content: Content::Text(text.into()), ..Self::default() }
+    }
+
+    /// Its text, or nothing if it has none.
+    pub fn as_str(&self) -> &str {
+        match &self.content {
+            Content::Text(text) => text,
+            _ => "",
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.content, Content::Blank | Content::Null)
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.content, Content::Map(_))
+    }
+
+    /// How an error may speak of it.
+    pub fn shown(&self) -> String {
+        match &self.content {
+            Content::Blank => "blank".into(),
+            Content::Null => "null".into(),
+            Content::List(_) => "a list".into(),
+            Content::Map(_) => "a map".into(),
+            Content::Text(_) if self.discreet => "(not shown, as it follows user data)".into(),
+            Content::Text(text) => match text.char_indices().nth(120) {
+                Some((end, _)) => format!("\"{}…\"", printable(&text[..end])),
+                None => format!("\"{}\"", printable(text)),
+            },
+        }
+    }
+
+    pub fn expected(&self, name: &str, what: &str) -> Fault {
+        self.fault(format!("{name} is {}, but must be {what}", self.shown()))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Self> {
+        let Content::Map(pairs) = &self.content else { return None };
+        pairs.iter().find(|(key, _)| key.as_str() == name).map(|(_, value)| value)
+    }
+
+    /// Reads the value of `name` with `read`, if there is one.
+    pub fn optional<'a, T>(
+        &'a self,
+        name: &str,
+        read: impl FnOnce(&'a Self, &str) -> Parsed<T>,
+    ) -> Parsed<Option<T>> {
+        self.get(name).map(|value| read(value, name)).transpose()
+    }
+
+    /// A list's items. One value is a list of one, and null is a list of none.
+    pub fn items(&self) -> &[Self] {
+        match &self.content {
+            Content::List(items) => items,
+            Content::Blank | Content::Null => &[],
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// A map's keys and values. Null is a map of none.
+    pub fn pairs(&self, name: &str) -> Parsed<&[(Self, Self)]> {
+        match &self.content {
+            Content::Map(pairs) => Ok(pairs),
+            Content::Blank | Content::Null => Ok(&[]),
+            // Text in a map's place may be a whole script, so it is not quoted.
+            _ => Err(self.fault(format!("{name} must be a map of keys and values"))),
+        }
+    }
+
+    /// Checks that this is a map with no key but the `known` ones.
+    pub fn only(&self, name: &str, known: &[&str]) -> Parsed<()> {
+        match self.pairs(name)?.iter().find(|(key, _)| !known.contains(&key.as_str())) {
+            Some((key, _)) => Err(key.unknown_key(name, known)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn unknown_key(&self, parent: &str, known: &[&str]) -> Fault {
+        let advice = match closest(self.as_str(), known.iter().copied()) {
+            Some(name) => format!("did you mean {name}?"),
+            None => format!("it takes {}", known.join(", ")),
+        };
+        self.fault(format!("{parent} has an unknown key {}; {advice}", self.shown()))
+    }
+
+    /// Text that may be empty. Numbers and dates are text, as typed.
+    pub fn text(&self, name: &str) -> Parsed<&str> {
+        match &self.content {
+            Content::Text(text) => Ok(text),
+            _ => Err(self.expected(name, "text")),
+        }
+    }
+
+    pub fn filled_text(&self, name: &str) -> Parsed<&str> {
+        match self.text(name)? {
+            "" => Err(self.fault(format!("{name} is empty: give it a value, or leave it out"))),
+            text => Ok(text),
+        }
+    }
+
+    /// `None` for a null, which removes something, and so must be written out.
+    pub fn unless_null(&self, name: &str) -> Parsed<Option<&Self>> {
+        match self.content {
+            Content::Blank => {
+                Err(self.fault(format!("{name} is blank: give it a value, or null if it must be absent")))
+            }
+            Content::Null => Ok(None),
+            _ => Ok(Some(self)),
+        }
+    }
+
+    pub fn flag(&self, name: &str) -> Parsed<bool> {
+        match self.as_str().trim().to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" => Ok(true),
+            "false" | "no" | "off" => Ok(false),
+            _ => Err(self.expected(name, "true or false")),
+        }
+    }
+
+    pub fn number(&self, name: &str, range: RangeInclusive<i32>) -> Parsed<i32> {
+        self.as_str().trim().parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+            self.expected(name, &format!("a whole number from {} to {}", range.start(), range.end()))
+        })
+    }
+
+    /// What the chosen one of `words` means, typed in any letter case.
+    pub fn word<T: Clone>(&self, name: &str, words: &[(&'static str, T)]) -> Parsed<T> {
+        let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(self.as_str().trim()));
+        found.map(|(_, meaning)| meaning.clone()).ok_or_else(|| {
+            self.expected(name, &words.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(" or "))
+        })
+    }
+}
+
+/// The items of a list that is written as one line of text.
+pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
+    text.split([' ', ',']).filter(|item| !item.is_empty())
+}
