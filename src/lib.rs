@@ -8,3 +8,5 @@
 pub mod declare;
 #[doc(hidden)]
 pub mod model;
+#[doc(hidden)]
+pub mod route;

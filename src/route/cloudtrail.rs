@@ -1,0 +1,46 @@
+//! A CloudTrail record: who called, and which service's parser finds what was touched.
+
+use serde_json::Value;
+
+use super::{Routed, ec2, eks, tagging, text};
+use crate::model::Cause;
+
+pub struct Call<'a> {
+    pub name: &'a str,
+    pub request: &'a Value,
+    pub response: &'a Value,
+    pub cause: Cause,
+}
+
+/// `envelope` fills in what old records lack.
+pub fn route(record: &Value, envelope: Cause) -> Routed {
+    // A dry run is recorded as the error DryRunOperation.
+    if record["errorCode"].is_string() {
+        return Ok(Vec::new());
+    }
+    let caller = &record["userIdentity"];
+    let issuer = &record["userIdentity"]["sessionContext"]["sessionIssuer"];
+    let call = Call {
+        name: record["eventName"].as_str().unwrap_or_default(),
+        request: &record["requestParameters"],
+        response: &record["responseElements"],
+        cause: Cause {
+            id: text(&record["eventID"]).or(envelope.id),
+            time: record["eventTime"].as_str().and_then(|time| time.parse().ok()).or(envelope.time),
+            account: text(&record["recipientAccountId"])
+                .or(envelope.account)
+                .or_else(|| text(&caller["accountId"])),
+            region: text(&record["awsRegion"]).or(envelope.region),
+            actor: ["arn", "invokedBy", "principalId"].iter().find_map(|key| text(&caller[key])),
+            // A federated user's session has an issuer too, but that is a user.
+            role: text(&issuer["arn"]).filter(|arn| arn.contains(":role/")),
+        },
+    };
+    // The name alone is not enough: EFS has a CreateTags too, and GameLift a CreateFleet.
+    match record["eventSource"].as_str() {
+        Some("ec2.amazonaws.com") => ec2::route(&call),
+        Some("eks.amazonaws.com") => eks::route(&call),
+        Some("tagging.amazonaws.com") => tagging::route(&call),
+        _ => Ok(Vec::new()),
+    }
+}

@@ -1,0 +1,44 @@
+//! Messages of AWS Config, which are the same through EventBridge, SNS and a rule's invocation.
+
+use serde_json::Value;
+
+use super::resource::{self, Arn};
+use super::{RouteError, Routed, embedded, sweep, text, trigger};
+use crate::model::Cause;
+
+pub fn route(message: &Value, envelope: Cause) -> Routed {
+    // Only the item itself is read: its relationships name other resources.
+    let item = match message["messageType"].as_str() {
+        Some("ConfigurationItemChangeNotification") => &message["configurationItem"],
+        Some("OversizedConfigurationItemChangeNotification") => &message["configurationItemSummary"],
+        Some("ComplianceChangeNotification" | "ScheduledNotification") => message,
+        _ => return Ok(Vec::new()),
+    };
+    let times = [&item["configurationItemCaptureTime"], &message["notificationCreationTime"]];
+    let cause = Cause {
+        time: times.iter().find_map(|time| time.as_str()?.parse().ok()).or(envelope.time),
+        account: text(&item["awsAccountId"]).or(envelope.account),
+        region: text(&item["awsRegion"]).or(envelope.region),
+        ..envelope
+    };
+    if message["messageType"] == "ScheduledNotification" {
+        return sweep(&cause);
+    }
+    let parse = match item["resourceType"].as_str().ok_or(RouteError::BadField("resourceType"))? {
+        "AWS::EC2::Instance" => resource::instance,
+        "AWS::EKS::Cluster" => resource::cluster,
+        _ => return Ok(Vec::new()),
+    };
+    let target = item["resourceId"].as_str().and_then(parse).ok_or(RouteError::BadField("resourceId"))?;
+    Ok(vec![trigger(target, &cause)])
+}
+
+pub fn route_rule_invocation(invocation: &Value) -> Routed {
+    let rule = invocation["configRuleArn"].as_str().and_then(Arn::parse);
+    let envelope = Cause {
+        account: text(&invocation["accountId"]),
+        region: rule.map(|rule| rule.region.into()),
+        ..Cause::default()
+    };
+    route(&embedded(invocation, "invokingEvent")?, envelope)
+}

@@ -1,0 +1,88 @@
+//! Calls of EC2.
+//!
+//! Its records come in two dialects: camelCase with `items` arrays, and PascalCase inside a
+//! `<Call>Request` wrapper, where a list of one is a bare `item`. Ids are therefore found by their
+//! key, at any depth. A caller cannot plant such a key, since tags are recorded as `key` and `value`.
+
+use serde_json::Value;
+
+use super::cloudtrail::Call;
+use super::{RouteError, Routed, resource, sweep, trigger};
+use crate::model::Target;
+
+/// A key under which ids are recorded, and what they must be.
+type Place = (&'static str, fn(&str) -> Option<Target>);
+
+const INSTANCE: Place = ("instanceId", resource::instance);
+
+pub fn route(call: &Call) -> Routed {
+    match call.name {
+        "AssociateIamInstanceProfile"
+        | "AttachVolume"
+        | "ModifyInstanceAttribute"
+        | "ModifyInstanceCreditSpecification"
+        | "ModifyInstanceMaintenanceOptions"
+        | "ModifyInstanceMetadataOptions"
+        | "MonitorInstances"
+        | "RunInstances"
+        | "StartInstances"
+        | "StopInstances"
+        | "TerminateInstances"
+        | "UnmonitorInstances" => first_of(call, &[INSTANCE]),
+        // Only the response names the instance.
+        "DisassociateIamInstanceProfile" | "ReplaceIamInstanceProfileAssociation" => {
+            first_of(call, &[INSTANCE, ("associationId", resource::association)])
+        }
+        "ModifyNetworkInterfaceAttribute" => first_of(call, &[("networkInterfaceId", resource::interface)]),
+        // A fleet can launch nothing, or launch later, and still succeed.
+        "CreateFleet" if ids(call, "instanceIds").is_empty() && call.response.get("omitted").is_none() => {
+            Ok(Vec::new())
+        }
+        "CreateFleet" => first_of(call, &[("instanceIds", resource::instance)]),
+        "CreateTags" | "DeleteTags" => tags(call),
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// The ids in the first of `places` that has any. CloudTrail puts a stub in place of a request or
+/// response of over 100 KB, and then only a sweep can find what changed.
+fn first_of(call: &Call, places: &[Place]) -> Routed {
+    for &(key, parse) in places {
+        let ids = ids(call, key);
+        if !ids.is_empty() {
+            let named = |id| Ok(trigger(parse(id).ok_or(RouteError::BadField(key))?, &call.cause));
+            return ids.into_iter().map(named).collect();
+        }
+    }
+    sweep(&call.cause)
+}
+
+fn tags(call: &Call) -> Routed {
+    let ids = ids(call, "resourceId");
+    if ids.is_empty() {
+        return sweep(&call.cause);
+    }
+    // Volumes, groups and all else in EC2 are tagged by the same calls.
+    Ok(ids.into_iter().filter_map(resource::instance).map(|target| trigger(target, &call.cause)).collect())
+}
+
+fn ids<'a>(call: &Call<'a>, key: &str) -> Vec<&'a str> {
+    let mut found = Vec::new();
+    collect(call.request, key, false, &mut found);
+    collect(call.response, key, false, &mut found);
+    found
+}
+
+fn collect<'a>(value: &'a Value, key: &str, is_below_key: bool, found: &mut Vec<&'a str>) {
+    match value {
+        // An empty list is recorded as "".
+        Value::String(id) if is_below_key && !id.is_empty() => found.push(id),
+        Value::Array(items) => items.iter().for_each(|item| collect(item, key, is_below_key, found)),
+        Value::Object(members) => {
+            for (name, member) in members {
+                collect(member, key, is_below_key || name.eq_ignore_ascii_case(key), found);
+            }
+        }
+        _ => {}
+    }
+}

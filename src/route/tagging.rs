@@ -1,0 +1,19 @@
+//! Calls of the Resource Groups Tagging API.
+
+use serde_json::Value;
+
+use super::cloudtrail::Call;
+use super::{Routed, resource, sweep};
+
+pub fn route(call: &Call) -> Routed {
+    if !matches!(call.name, "TagResources" | "UntagResources") {
+        return Ok(Vec::new());
+    }
+    let Some(arns) = call.request["resourceARNList"].as_array() else {
+        return sweep(&call.cause);
+    };
+    // The call succeeds even if it could tag none of them.
+    let failed = &call.response["failedResourcesMap"];
+    let tagged = arns.iter().filter_map(Value::as_str).filter(|arn| failed.get(arn).is_none());
+    resource::tagged(tagged, "resourceARNList", &call.cause)
+}
