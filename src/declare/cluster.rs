@@ -77,14 +77,17 @@ impl ClusterDeclaration {
         self.listings.contains_key(principal)
     }
 
+    /// The entry as each document has it, strongest first.
+    pub(super) fn listings(&self, principal: &str) -> impl Iterator<Item = &Entry> {
+        self.listings.get(principal).into_iter().flatten().map(|(document, index)| &document.entries[*index])
+    }
+
     /// `tags` are the live entry's. They count only if no document lists it.
     pub fn entry(&self, principal: &str, tags: &Tags, trust_tags: bool) -> Declaration {
-        let Some(listings) = self.listings.get(principal) else {
+        let entries: Vec<&Entry> = self.listings(principal).collect();
+        let Some(first) = entries.first() else {
             return layers::resolve(Vec::new(), tags, Kind::Entry, trust_tags);
         };
-        let entries: Vec<&Entry> =
-            listings.iter().map(|(document, index)| &document.entries[*index]).collect();
-        let first = entries[0];
         let (equals, weaker) =
             entries.split_at(entries.partition_point(|entry| entry.layer.rank == first.layer.rank));
         let mut declaration = whole(equals, weaker);

@@ -35,6 +35,8 @@ impl fmt::Display for DocumentError {
 struct Parameter {
     /// Of its name and its text.
     digest: String,
+    /// As a file holds it.
+    text: String,
     document: Result<Arc<Document>, DocumentError>,
 }
 
@@ -53,11 +55,13 @@ impl Documents {
     /// Adds or replaces a document, given as SSM stores it. A name that is no [`Place`] is skipped.
     pub fn insert(&mut self, prefix: &str, parameter_name: &str, text: &str) {
         let Some(place) = Place::of(prefix, parameter_name) else { return };
+        let unescaped = from_stored(text);
         let parameter = Parameter {
             digest: digest(format!("{parameter_name}\n{text}")),
-            document: Document::parse(parameter_name, &place, &from_stored(text))
+            document: Document::parse(parameter_name, &place, &unescaped)
                 .map(Arc::new)
                 .map_err(|fault| DocumentError::new(parameter_name, fault)),
+            text: unescaped,
         };
         match place {
             Place::Instance(id) => {
@@ -83,12 +87,6 @@ impl Documents {
 
     pub fn errors(&self) -> impl Iterator<Item = &DocumentError> {
         self.all().filter_map(|parameter| parameter.document.as_ref().err())
-    }
-
-    /// What is doubtful in documents that are sound, each with its parameter's name.
-    pub fn warnings(&self) -> impl Iterator<Item = &str> {
-        let sound = self.all().filter_map(|parameter| parameter.document.as_ref().ok());
-        sound.flat_map(|document| &document.layer.warnings).map(String::as_str)
     }
 
     /// Layers an instance's tags, the shared documents that select it, and its own.
@@ -121,6 +119,31 @@ impl Documents {
     /// Changes when any name or text does, whatever the order of insertion.
     pub fn digest(&self) -> String {
         joint_digest(self.all())
+    }
+
+    /// The text of a resource's own document, as a file holds it.
+    pub(super) fn text(&self, place: &Place, name: &str) -> Option<&str> {
+        let parameter = match place {
+            Place::Instance(id) => self.instances.get(id),
+            Place::Cluster(cluster) => self.clusters.get(cluster)?.get(name),
+            Place::Shared => None,
+        };
+        Some(&parameter?.text)
+    }
+
+    /// Only the documents that can bear on one instance or cluster.
+    pub(super) fn around(&self, place: &Place) -> Self {
+        let mut few = Self { shared: self.shared.clone(), ..Self::default() };
+        match place {
+            Place::Instance(id) => {
+                few.instances.extend(self.instances.get(id).map(|own| (id.clone(), own.clone())))
+            }
+            Place::Cluster(name) => {
+                few.clusters.extend(self.clusters.get(name).map(|own| (name.clone(), own.clone())))
+            }
+            Place::Shared => {}
+        }
+        few
     }
 
     fn shared(&self, selects: impl Fn(&Selector) -> bool) -> impl Iterator<Item = &Parameter> {

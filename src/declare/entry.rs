@@ -21,6 +21,7 @@ pub struct Entry {
     /// What is compared.
     pub layer: Layer,
     pub initial: State,
+    pub initial_fields: Vec<Field>,
 }
 
 impl Entry {
@@ -53,7 +54,7 @@ pub fn read_all(root: &Node, base: &Layer) -> Parsed<Vec<Entry>> {
         let initial = item.get("initial").or(root.get("initial"));
         let initial = initial.map(|node| initial_fields(node, &mut layer)).transpose()?.unwrap_or_default();
         check_type(item, principal, &layer)?;
-        whole(item, arn.as_str(), layer, &initial)
+        whole(item, arn.as_str(), layer, initial)
     };
     list.items().iter().map(read_item).collect()
 }
@@ -103,7 +104,7 @@ fn check_type(item: &Node, principal: Principal<'_>, layer: &Layer) -> Parsed<()
 }
 
 /// Fills in what was left out, and sets apart what is not compared.
-fn whole(item: &Node, principal: &str, mut layer: Layer, initial_fields: &[Field]) -> Parsed<Entry> {
+fn whole(item: &Node, principal: &str, mut layer: Layer, initial_fields: Vec<Field>) -> Parsed<Entry> {
     let state =
         item.optional("state", |node, name| node.word(name, &[("present", true), ("absent", false)]))?;
     let present = state.unwrap_or(true);
@@ -120,5 +121,5 @@ fn whole(item: &Node, principal: &str, mut layer: Layer, initial_fields: &[Field
     let is_initial = |path: &Path, _: &mut Option<Value>| initial_fields.contains(&path.field);
     let initial =
         layer.values.extract_if(.., is_initial).filter_map(|(path, value)| Some((path, value?))).collect();
-    Ok(Entry { principal: principal.into(), present, expires, layer, initial })
+    Ok(Entry { principal: principal.into(), present, expires, layer, initial, initial_fields })
 }

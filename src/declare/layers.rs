@@ -144,7 +144,7 @@ pub fn declared(value: &Option<Value>, origin: Origin) -> Declared {
 }
 
 /// A profile's name and its ARN say the same.
-fn agree(field: Field, one: &Option<Value>, other: &Option<Value>) -> bool {
+pub fn agree(field: Field, one: &Option<Value>, other: &Option<Value>) -> bool {
     match (field, one, other) {
         (Field::IamInstanceProfile, Some(Value::Text(one)), Some(Value::Text(other))) => {
             one == other || one.rsplit('/').next() == Some(other) || other.rsplit('/').next() == Some(one)

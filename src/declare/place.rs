@@ -1,4 +1,4 @@
-//! Where documents lie: in Parameter Store, and in a folder that mirrors it.
+//! Where documents lie in Parameter Store.
 
 use crate::model::Target;
 

@@ -45,3 +45,12 @@ fn expand(mut typed: &str) -> Option<String> {
     }
     Some(name + typed)
 }
+
+/// How a document spells `name`: with `${…}` if that reads back the same, so that any tool can store it.
+pub fn spell(name: &str) -> String {
+    let escaped = name.replace("${", "$${");
+    let respell =
+        |text: String, word: &&str| text.replace(&["{{", word, "}}"].concat(), &["${", word, "}"].concat());
+    let spelt = PLACEHOLDERS.iter().fold(escaped.clone(), respell);
+    if expand(&spelt).as_deref() == Some(name) { spelt } else { escaped }
+}

@@ -85,8 +85,13 @@ impl Node {
     }
 }
 
+/// The length of the byte-order mark that `text` may start with.
+pub fn mark_length(text: &str) -> usize {
+    text.len() - text.trim_start_matches('\u{feff}').len()
+}
+
 pub fn is_json(text: &str) -> bool {
-    serde_json::from_str::<serde::de::IgnoredAny>(text.trim_start_matches('\u{feff}')).is_ok()
+    serde_json::from_str::<serde::de::IgnoredAny>(&text[mark_length(text)..]).is_ok()
 }
 
 /// The one document in `text`. With none, the node is [`Content::Blank`].
@@ -140,7 +145,7 @@ pub fn parse(text: &str) -> Parsed<Node> {
 fn as_yaml(text: &str) -> (String, Vec<usize>) {
     let json = is_json(text);
     let (mut source, mut offsets) = (String::new(), Vec::new());
-    let mut at = text.len() - text.trim_start_matches('\u{feff}').len();
+    let mut at = mark_length(text);
     while let Some(c) = text[at..].chars().next() {
         let rest = &text[at..];
         let (read, length) = match c {

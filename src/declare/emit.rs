@@ -1,0 +1,92 @@
+//! Values as YAML or JSON text that reads back the same, here and in other tools.
+
+use serde_json::Value as Json;
+
+use crate::model::printable;
+
+/// The longest list that stays on its key's line.
+const LIST_WIDTH: usize = 70;
+
+/// `value` on one line, as JSON or in YAML's flow style.
+pub fn inline(value: &Json, json: bool) -> String {
+    match value {
+        Json::String(text) => scalar(text, json),
+        Json::Array(items) => {
+            format!("[{}]", items.iter().map(|item| inline(item, json)).collect::<Vec<_>>().join(", "))
+        }
+        Json::Object(pairs) => {
+            format!(
+                "{{{}}}",
+                pairs.iter().map(|(key, value)| pair(key, value, json)).collect::<Vec<_>>().join(", ")
+            )
+        }
+        _ => value.to_string(),
+    }
+}
+
+pub fn pair(key: &str, value: &Json, json: bool) -> String {
+    format!("{}: {}", scalar(key, json), inline(value, json))
+}
+
+/// Whether `value` reads best on the line of its `key`.
+pub fn stays_inline(key: &str, value: &Json) -> bool {
+    let is_short = || inline(value, false).len() <= LIST_WIDTH;
+    match value {
+        Json::Array(items) => !items.iter().any(Json::is_object) && is_short(),
+        Json::Object(pairs) => pairs.is_empty() || (key == "accessScope" && is_short()),
+        _ => true,
+    }
+}
+
+/// `value` in block style, as lines without their endings.
+pub fn lines(value: &Json) -> Vec<String> {
+    let mut all = Vec::new();
+    match value {
+        Json::Object(pairs) => {
+            for (key, value) in pairs {
+                if stays_inline(key, value) {
+                    all.push(pair(key, value, false));
+                } else {
+                    all.push(format!("{}:", scalar(key, false)));
+                    all.extend(lines(value).iter().map(|line| format!("  {line}")));
+                }
+            }
+        }
+        Json::Array(items) => {
+            for item in items {
+                let margins = std::iter::once("- ").chain(std::iter::repeat("  "));
+                all.extend(margins.zip(lines(item)).map(|(margin, line)| format!("{margin}{line}")));
+            }
+        }
+        _ => all.push(inline(value, false)),
+    }
+    all
+}
+
+pub fn document(value: &Json) -> String {
+    lines(value).join("\n") + "\n"
+}
+
+fn scalar(text: &str, json: bool) -> String {
+    // What some reader of YAML takes for other than text.
+    const WORDS: [&str; 9] = ["null", "true", "false", "yes", "no", "on", "off", "y", "n"];
+    let is_plain = text.starts_with(|c: char| c.is_alphabetic() || c == '/')
+        && text.chars().all(|c| c.is_alphanumeric() || "_-./:@+= ".contains(c))
+        && !text.ends_with([' ', ':'])
+        && !text.contains(": ")
+        && !WORDS.iter().any(|word| word.eq_ignore_ascii_case(text));
+    if is_plain && !json {
+        return text.into();
+    }
+    // JSON's escapes are YAML's too, but leave alone some characters that YAML or a terminal minds.
+    let mut quoted = String::new();
+    for c in Json::from(text).to_string().chars() {
+        let alone = c.to_string();
+        if printable(&alone) != alone || matches!(c, '\u{feff}' | '\u{fffe}' | '\u{ffff}') {
+            quoted.push_str(&format!("\\u{:04x}", u32::from(c)));
+        } else {
+            quoted.push(c);
+        }
+    }
+    quoted
+}

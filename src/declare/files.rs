@@ -1,0 +1,71 @@
+//! A folder that mirrors the parameters, and what Parameter Store asks of each.
+
+use std::path::{Path, PathBuf};
+
+use super::document::Document;
+use super::yaml::{self, Fault, Parsed};
+use super::{DocumentError, Place, to_stored};
+
+/// The most that a standard parameter holds.
+pub const MAX_STORED_BYTES: usize = 4096;
+const MAX_LEVELS: usize = 15;
+/// SSM's 1,011 count the start of the ARN, which has up to some 60 characters.
+const MAX_NAME: usize = 950;
+
+/// The parameter for a file, given the file's path inside the folder. `None` unless the path ends
+/// in `.yaml`, `.yml` or `.json`. Whether the name is a good one is for [`validate`] to say.
+pub fn parameter_name(prefix: &str, file: &Path) -> Option<String> {
+    let ending = file.extension()?.to_ascii_lowercase();
+    ["yaml", "yml", "json"].iter().any(|known| ending == *known).then(|| {
+        let stem = file.with_extension("");
+        stem.iter().fold(prefix.into(), |name: String, level| format!("{name}/{}", level.to_string_lossy()))
+    })
+}
+
+/// Where in the folder a parameter's text goes: in a `.json` file if it is JSON, or else in a `.yaml`.
+/// `None` if the parameter is no document, or has a level such as `..` that would leave the folder.
+pub fn file_path(prefix: &str, parameter_name: &str, text: &str) -> Option<PathBuf> {
+    check_name(prefix, parameter_name).ok()?;
+    let ending = if yaml::is_json(text) { "json" } else { "yaml" };
+    Some(format!("{}.{ending}", &parameter_name[prefix.len() + 1..]).split('/').collect())
+}
+
+/// Checks all that can be checked offline of one file's text: that SSM would take its name, that
+/// the name is a [`Place`], that the document is sound, and that it fits a standard parameter.
+/// Returns its warnings.
+pub fn validate(prefix: &str, parameter_name: &str, text: &str) -> Result<Vec<String>, DocumentError> {
+    checked(prefix, parameter_name, text).map_err(|fault| DocumentError::new(parameter_name, fault))
+}
+
+pub(super) fn checked(prefix: &str, name: &str, text: &str) -> Parsed<Vec<String>> {
+    let document = Document::parse(name, &check_name(prefix, name)?, text)?;
+    let size = to_stored(text).len();
+    if size > MAX_STORED_BYTES {
+        return Err(Fault::new(format!(
+            "it would take {size} bytes, and a parameter holds {MAX_STORED_BYTES}: spread a cluster's entries \
+             over more documents, or move some of an instance's fields to a shared one"
+        )));
+    }
+    Ok(document.layer.warnings)
+}
+
+fn check_name(prefix: &str, name: &str) -> Parsed<Place> {
+    let levels = || name.split('/').skip(1);
+    let first = levels().next().unwrap_or_default().to_ascii_lowercase();
+    let message = if let Some(c) = name.chars().find(|c| !c.is_ascii_alphanumeric() && !"_.-/".contains(*c)) {
+        format!("SSM allows no {c:?} in a name: rename it with letters, digits, `_`, `.` and `-`")
+    } else if levels().any(|level| level.chars().all(|c| c == '.')) {
+        "a level of its name is empty or only dots: rename it".into()
+    } else if first.starts_with("aws") || first.starts_with("ssm") {
+        "SSM keeps names that start with aws or ssm to itself: choose another prefix".into()
+    } else if levels().count() > MAX_LEVELS {
+        format!("SSM allows {MAX_LEVELS} levels in a name, the prefix included: use fewer folders")
+    } else if name.len() > MAX_NAME {
+        format!("its name has {} characters, and there is room for {MAX_NAME}: shorten it", name.len())
+    } else if let Some(place) = Place::of(prefix, name) {
+        return Ok(place);
+    } else {
+        "no document is read from here: move it to instances/INSTANCE_ID, clusters/CLUSTER/NAME or shared/NAME".into()
+    };
+    Err(Fault::new(message))
+}
