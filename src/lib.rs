@@ -10,3 +10,5 @@ pub mod declare;
 pub mod model;
 #[doc(hidden)]
 pub mod route;
+#[doc(hidden)]
+pub mod sandbox;

@@ -1,0 +1,137 @@
+//! All that the account holds, and what its services share: time, chance, ids and paging.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::call::{Call, Log};
+use super::faults::{Conditions, Faults};
+use super::timeline::{LATEST, Timeline};
+use super::wire::{Answer, Params, Refusal};
+use super::{dynamodb, ec2, eks, lookups, sns, sqs, ssm};
+
+#[derive(Default)]
+pub struct Account {
+    pub now: Timestamp,
+    /// In a cell, so that a read can draw while it borrows what it lists.
+    rng: RefCell<fastrand::Rng>,
+    serial: u64,
+    /// Set while a write is to be checked and answered but leave no trace.
+    pub pretending: bool,
+    /// Answers to calls that carried an idempotency token.
+    answered: BTreeMap<String, Value>,
+    pub conditions: Conditions,
+    pub faults: Faults,
+    pub log: Log,
+    pub events: Vec<Value>,
+    pub ec2: ec2::Ec2,
+    pub eks: eks::Eks,
+    pub parameters: Timeline<Vec<ssm::Parameter>>,
+    pub items: Timeline<Value>,
+    pub queues: sqs::Queues,
+    pub notifications: Vec<sns::Notification>,
+    pub lookups: lookups::Lookups,
+}
+
+impl Account {
+    pub fn new(seed: u64, now: Timestamp) -> Self {
+        Self { now, rng: RefCell::new(fastrand::Rng::with_seed(seed)), ..Self::default() }
+    }
+
+    pub fn advance_to(&mut self, now: Timestamp) {
+        while let Some((due, id, transition)) = self.ec2.pop_due(now) {
+            self.now = due;
+            ec2::lifecycle::finish(self, &id, transition);
+        }
+        self.now = now;
+    }
+
+    /// Carries out a call. `depth` is that of any message it sends.
+    pub fn answer(&mut self, call: &Call, depth: u32) -> Answer {
+        let (action, params) = (call.action.as_str(), &call.params);
+        let token = matches!(action, "RunInstances" | "CreateAccessEntry")
+            .then(|| params.text("ClientToken").or(params.text("clientRequestToken")))
+            .flatten()
+            .map(|token| format!("{token} {call}"));
+        if let Some(reply) = token.as_ref().and_then(|token| self.answered.get(token)) {
+            return Ok(reply.clone());
+        }
+        let reply = match call.service.as_str() {
+            "ec2" => ec2::answer(self, action, params),
+            "eks" => eks::answer(self, action, params),
+            "ssm" => ssm::answer(self, action, params),
+            "sqs" => sqs::answer(self, action, params, depth),
+            "dynamodb" => dynamodb::answer(self, action, params),
+            "sns" => sns::answer(self, action, params),
+            _ => lookups::answer(self, call),
+        }
+        .map_err(|refusal| refusal.in_dialect_of(&call.service))?;
+        self.answered.extend(token.map(|token| (token, reply.clone())));
+        Ok(reply)
+    }
+
+    pub fn chance(&self, probability: f64) -> bool {
+        probability > 0.0 && self.rng.borrow_mut().f64() < probability
+    }
+
+    /// A random share of `most`.
+    pub fn up_to(&self, most: std::time::Duration) -> std::time::Duration {
+        most.mul_f64(self.rng.borrow_mut().f64())
+    }
+
+    pub fn serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn new_id(&self, prefix: &str) -> String {
+        format!("{prefix}-0{:016x}", self.rng.borrow_mut().u64(..))
+    }
+
+    pub fn uuid(&self) -> String {
+        let hex = format!("{:032x}", self.rng.borrow_mut().u128(..));
+        [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+    }
+
+    /// The moment whose state an eventually consistent read serves.
+    pub fn read_moment(&self) -> Timestamp {
+        match self.conditions.lag {
+            lag if lag.is_zero() => LATEST,
+            lag if self.conditions.always_stale => self.now - lag,
+            lag if self.chance(0.5) => self.now - self.up_to(lag),
+            _ => LATEST,
+        }
+    }
+
+    /// How many of `available` items a page holds, if it is to be cut short.
+    pub fn short_page(&self, available: usize) -> Option<usize> {
+        (self.conditions.short_pages && self.chance(0.5)).then(|| self.rng.borrow_mut().usize(..=available))
+    }
+
+    /// One page of `items`, whose keys all sort after `after`, and the token of the next page.
+    pub fn page<'a, T>(
+        &self,
+        items: impl Iterator<Item = (&'a str, T)>,
+        after: &str,
+        limit: usize,
+    ) -> (Vec<T>, Option<String>) {
+        let mut items: Vec<_> = items.take(limit.saturating_add(1)).collect();
+        let short = self.short_page(items.len().min(limit));
+        let more = short.is_some() || items.len() > limit;
+        items.truncate(short.unwrap_or(limit));
+        let last = items.last().map_or(after, |(key, _)| key);
+        let token = more.then(|| BASE64_URL_SAFE_NO_PAD.encode(format!("after {last}")));
+        (items.into_iter().map(|(_, item)| item).collect(), token)
+    }
+}
+
+/// The key after which a page starts.
+pub fn page_start(token: Option<&str>) -> Answer<String> {
+    let Some(token) = token else { return Ok(String::new()) };
+    let text = BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    text.and_then(|text| text.strip_prefix("after ").map(str::to_owned))
+        .ok_or_else(|| Refusal::invalid("The pagination token is not valid."))
+}

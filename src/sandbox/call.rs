@@ -1,0 +1,134 @@
+//! The record of calls.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Effect, FUNCTION, Observer, Sandbox};
+
+/// One HTTP request. Each retry by the SDK is a call of its own.
+///
+/// It displays as one line, `CreateTags ResourceId.1=i-0abc Tag.1.Key=Owner Tag.1.Value=web`, with the
+/// parameters sorted and idempotency tokens left out.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub time: Timestamp,
+    pub caller: String,
+    /// The pump's invocation that made the call, counted from 1.
+    pub invocation: Option<u64>,
+    /// As in an IAM action: `ec2`, `eks`, `events`.
+    pub service: String,
+    pub action: String,
+    /// As named on the wire. `Tag.1.Key=a` of the query protocols is `{"Tag": [{"Key": "a"}]}`, all
+    /// values being strings. EKS's path parameters are here too, decoded, the cluster as `clusterName`.
+    pub params: Value,
+    pub write: bool,
+    pub outcome: Outcome,
+    pub fault: Option<Effect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Carried out, whether or not the caller heard so.
+    Done,
+    /// Answered with this error code.
+    Failed(String),
+    /// Answered with success, but nothing changed.
+    Ignored,
+    NeverArrived,
+}
+
+impl Call {
+    pub fn by_function(&self) -> bool {
+        self.caller == FUNCTION
+    }
+
+    /// Whether it asks to change an instance or an access entry.
+    pub fn is_resource_write(&self) -> bool {
+        self.write && matches!(self.service.as_str(), "ec2" | "eks")
+    }
+
+    /// `ec2:CreateTags`.
+    pub fn iam_action(&self) -> String {
+        format!("{}:{}", self.service, self.action)
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.action)?;
+        write_params(f, "", &self.params)
+    }
+}
+
+fn write_params(f: &mut fmt::Formatter<'_>, path: &str, value: &Value) -> fmt::Result {
+    match value {
+        _ if matches!(path, ".ClientToken" | ".clientRequestToken") => Ok(()),
+        Value::Object(members) => {
+            let sorted: BTreeMap<_, _> = members.iter().collect();
+            sorted.iter().try_for_each(|(key, member)| write_params(f, &format!("{path}.{key}"), member))
+        }
+        Value::Array(items) if !items.is_empty() => {
+            (1..).zip(items).try_for_each(|(n, item)| write_params(f, &format!("{path}.{n}"), item))
+        }
+        Value::String(text) => write!(f, " {}={text}", path.trim_start_matches('.')),
+        other => write!(f, " {}={other}", path.trim_start_matches('.')),
+    }
+}
+
+#[derive(Default)]
+pub struct Log {
+    calls: Vec<Call>,
+    counts: BTreeMap<String, usize>,
+    counts_only: bool,
+    observers: Vec<Observer>,
+}
+
+impl Sandbox {
+    pub(super) fn record(&self, call: Call) {
+        let observers = {
+            let log = &mut self.account().log;
+            *log.counts.entry(call.iam_action()).or_default() += 1;
+            if !log.counts_only {
+                log.calls.push(call.clone());
+            }
+            log.observers.clone()
+        };
+        for observer in observers {
+            observer(self, &call);
+        }
+    }
+
+    /// The calls since calls were last taken.
+    pub fn take_calls(&self) -> Vec<Call> {
+        std::mem::take(&mut self.account().log.calls)
+    }
+
+    /// Takes the calls and keeps the writes, to any service and by any caller.
+    pub fn take_writes(&self) -> Vec<Call> {
+        self.take_calls().into_iter().filter(|call| call.write).collect()
+    }
+
+    /// Takes the calls and keeps the writes to EC2 and EKS, by any caller.
+    pub fn take_resource_writes(&self) -> Vec<Call> {
+        self.take_calls().into_iter().filter(Call::is_resource_write).collect()
+    }
+
+    /// Calls by `service:Action` since the counts were last taken.
+    pub fn take_counts(&self) -> BTreeMap<String, usize> {
+        std::mem::take(&mut self.account().log.counts)
+    }
+
+    /// For big runs: from now on, calls are counted and observed but not kept.
+    pub fn keep_counts_only(&self) {
+        self.account().log.counts_only = true;
+    }
+
+    /// Has `observer` called after each call, before the caller hears the answer.
+    pub fn observe(&self, observer: impl Fn(&Sandbox, &Call) + Send + Sync + 'static) {
+        self.account().log.observers.push(Arc::new(observer));
+    }
+}

@@ -1,0 +1,216 @@
+//! Launching, starting, stopping and terminating, and the time that changes take.
+
+use serde_json::{Value, json};
+
+use super::instance::{Instance, State};
+use super::{begin, catalog, modify, profiles, render, require_state, save, tags};
+use crate::sandbox::NoCapacity;
+use crate::sandbox::account::Account;
+use crate::sandbox::timeline::LATEST;
+use crate::sandbox::wire::{Answer, Params, Refusal, require};
+
+#[derive(Clone, Copy)]
+pub enum Transition {
+    Start,
+    FailedStart,
+    Stop,
+    Termination,
+    /// A terminated instance drops out of sight.
+    Disappearance,
+    /// Metadata options, monitoring and a profile association settle.
+    Options,
+}
+
+impl Transition {
+    pub fn seconds(self) -> u64 {
+        match self {
+            Self::Options => 2,
+            Self::Start | Self::FailedStart => 15,
+            Self::Stop | Self::Termination => 40,
+            Self::Disappearance => 3600,
+        }
+    }
+}
+
+pub fn finish(account: &mut Account, id: &str, transition: Transition) {
+    let Some(mut instance) = account.ec2.instances.get(id).cloned() else { return };
+    match (transition, instance.state) {
+        (Transition::Start, State::Pending) => {
+            instance.state = State::Running;
+            settle_options(&mut instance);
+        }
+        (Transition::FailedStart, State::Pending) => {
+            instance.state = State::Stopped;
+            instance.state_reason = Some("Server.InsufficientInstanceCapacity".into());
+        }
+        (Transition::Stop, State::Stopping) => instance.state = State::Stopped,
+        (Transition::Termination, State::ShuttingDown) => {
+            instance.state = State::Terminated;
+            instance.interfaces.clear();
+            instance.delete_on_termination.clear();
+            instance.profile = None;
+            return begin(account, instance, Transition::Disappearance);
+        }
+        (Transition::Disappearance, State::Terminated) => {
+            return account.ec2.instances.write(id, None, account.now);
+        }
+        (Transition::Options, _) => settle_options(&mut instance),
+        _ => return,
+    }
+    save(account, instance);
+}
+
+fn settle_options(instance: &mut Instance) {
+    // On a stopped instance, metadata options wait for the next start.
+    instance.metadata.pending &= instance.state != State::Running;
+    match instance.monitoring.as_str() {
+        "pending" => instance.monitoring = "enabled".into(),
+        "disabling" => instance.monitoring = "disabled".into(),
+        _ => {}
+    }
+    instance.profile.take_if(|profile| profile.state == "disassociating");
+    if let Some(profile) = &mut instance.profile {
+        profile.state = "associated".into();
+    }
+}
+
+/// Begins a change of state, unless the instance is already there or on its way.
+type Change = fn(&Account, &mut Instance) -> Answer<Option<Transition>>;
+
+pub fn change_all(account: &mut Account, params: &Value, change: Change) -> Answer {
+    let ids = params.texts("InstanceId");
+    require!(!ids.is_empty(), "InvalidParameterCombination", "No instances specified");
+    let (mut set, mut begun) = (Vec::new(), Vec::new());
+    for id in ids {
+        let mut instance = account.ec2.find(id, LATEST)?.clone();
+        require!(
+            instance.managed_by.is_none(),
+            "OperationNotPermitted",
+            "The instance '{id}' is managed by AWS."
+        );
+        let previous = render::state(instance.state);
+        let transition = change(account, &mut instance)?;
+        set.push(json!({"instanceId": id, "currentState": render::state(instance.state), "previousState": previous}));
+        begun.extend(transition.map(|transition| (instance, transition)));
+    }
+    for (instance, transition) in begun {
+        begin(account, instance, transition);
+    }
+    Ok(json!({"instancesSet": set}))
+}
+
+pub fn start(account: &Account, instance: &mut Instance) -> Answer<Option<Transition>> {
+    if matches!(instance.state, State::Pending | State::Running) {
+        return Ok(None);
+    }
+    require_state(instance, &[State::Stopped])?;
+    let name = &instance.instance_type;
+    if let Some(found) = catalog::find(name) {
+        require!(
+            instance.ena_support || found.ena != "required",
+            "InvalidParameterCombination",
+            "Enhanced networking with the Elastic Network Adapter (ENA) is required for the '{name}' instance type."
+        );
+        require!(
+            !instance.ebs_optimized || found.ebs_optimized != "unsupported",
+            "Unsupported",
+            "The requested configuration is currently not supported: '{name}' cannot be EBS-optimized."
+        );
+    }
+    let transition = match account.conditions.no_capacity.get(name) {
+        Some(NoCapacity::Refuse) => {
+            return Err(Refusal::new("InsufficientInstanceCapacity", "Insufficient capacity.").status(500));
+        }
+        Some(NoCapacity::FallBack) => Transition::FailedStart,
+        None => Transition::Start,
+    };
+    instance.state = State::Pending;
+    instance.state_reason = None;
+    instance.launch_time = account.now;
+    let addresses = instance.interfaces.iter_mut().filter_map(|interface| interface.public_ip.as_mut());
+    for ip in addresses.filter(|ip| !ip.elastic) {
+        let host: u8 = ip.address.rsplit('.').next().and_then(|host| host.parse().ok()).unwrap_or(0);
+        ip.address = format!("198.51.100.{}", host % 254 + 1);
+    }
+    Ok(Some(transition))
+}
+
+pub fn stop(_: &Account, instance: &mut Instance) -> Answer<Option<Transition>> {
+    let id = &instance.id;
+    if matches!(instance.state, State::Stopping | State::Stopped) {
+        return Ok(None);
+    }
+    require!(
+        !instance.spot && !instance.instance_store_root,
+        "UnsupportedOperation",
+        "The instance '{id}' is a one-time Spot Instance or has no EBS root device, and cannot be stopped."
+    );
+    require!(
+        !instance.disable_api_stop,
+        "OperationNotPermitted",
+        "The instance '{id}' may not be stopped. Modify its 'disableApiStop' instance attribute and try again."
+    );
+    require_state(instance, &[State::Running])?;
+    instance.state = State::Stopping;
+    instance.state_reason = Some("Client.UserInitiatedShutdown".into());
+    Ok(Some(Transition::Stop))
+}
+
+pub fn terminate(_: &Account, instance: &mut Instance) -> Answer<Option<Transition>> {
+    if matches!(instance.state, State::ShuttingDown | State::Terminated) {
+        return Ok(None);
+    }
+    require!(
+        !instance.disable_api_termination && !instance.disable_api_stop,
+        "OperationNotPermitted",
+        "The instance '{}' may not be terminated. Turn off its protection and try again.",
+        instance.id
+    );
+    instance.state = State::ShuttingDown;
+    instance.state_reason = Some("Client.UserInitiatedShutdown".into());
+    Ok(Some(Transition::Termination))
+}
+
+fn launch(account: &Account, params: &Value) -> Answer<(Instance, Option<Transition>)> {
+    let name = params.text("InstanceType").unwrap_or("m1.small");
+    let found =
+        catalog::find(name).ok_or_else(|| Refusal::invalid(format!("Invalid instance type '{name}'")))?;
+    let on = |value: Option<bool>| value == Some(true);
+    let mut instance = Instance {
+        instance_type: name.to_owned(),
+        architecture: found.architecture.to_owned(),
+        user_data: modify::user_data(params.text("UserData").unwrap_or_default())?,
+        profile: params
+            .has("IamInstanceProfile")
+            .then(|| profiles::requested(account, params))
+            .transpose()?,
+        monitoring: if on(params["Monitoring"].flag("Enabled")) { "pending" } else { "disabled" }.into(),
+        ebs_optimized: on(params.flag("EbsOptimized")),
+        disable_api_termination: on(params.flag("DisableApiTermination")),
+        disable_api_stop: on(params.flag("DisableApiStop")),
+        hibernation: on(params["HibernationOptions"].flag("Configured")),
+        spot: params["InstanceMarketOptions"]["MarketType"] == "spot",
+        ..Instance::new(&account.new_id("i")).stopped()
+    };
+    if params.has("SecurityGroupId") {
+        instance.interfaces[0].groups =
+            modify::group_set(&account.ec2, &instance.vpc, &params.texts("SecurityGroupId"))?;
+    }
+    for tags in params.list("TagSpecification").iter().filter(|tags| tags["ResourceType"] == "instance") {
+        tags::add(&mut instance, tags.list("Tag"))?;
+    }
+    modify::set_metadata_options(&mut instance, &params["MetadataOptions"])?;
+    let transition = start(account, &mut instance)?;
+    Ok((instance, transition))
+}
+
+pub fn run(account: &mut Account, params: &Value) -> Answer {
+    params.need("ImageId")?;
+    let count = params.number("MaxCount", 1..=1000)?.unwrap_or(1);
+    let launched = (0..count).map(|_| launch(account, params)).collect::<Answer<Vec<_>>>()?;
+    let reply = render::reservation(&account.ec2, &launched.iter().map(|(one, _)| one).collect::<Vec<_>>());
+    for (instance, transition) in launched {
+        begin(account, instance, transition.unwrap_or(Transition::Start));
+    }
+    Ok(reply)
+}

@@ -1,0 +1,193 @@
+//! EC2: the dispatch of its calls, and how an instance is found and saved.
+
+mod catalog;
+mod describe;
+pub mod instance;
+pub mod lifecycle;
+mod modify;
+mod profiles;
+mod render;
+mod tags;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::account::Account;
+use super::timeline::{LATEST, Timeline};
+use super::wire::{Answer, Params, Refusal, require};
+use super::{ACCOUNT, REGION};
+use instance::{DEFAULT_GROUP, DEFAULT_VPC, Group, Instance, State};
+use lifecycle::Transition;
+
+pub struct Ec2 {
+    pub instances: Timeline<Instance>,
+    pub groups: BTreeMap<String, Group>,
+    /// The ARNs of the instance profiles.
+    pub profiles: BTreeSet<String>,
+    /// The instance that each interface and profile association belongs to, or once did.
+    owners: BTreeMap<String, String>,
+    tag_versions: BTreeMap<String, u64>,
+    transitions: BTreeMap<(Timestamp, u64), (String, Transition)>,
+}
+
+impl Default for Ec2 {
+    fn default() -> Self {
+        let group = Group { id: DEFAULT_GROUP.into(), name: "default".into(), vpc: DEFAULT_VPC.into() };
+        Self {
+            instances: Timeline::default(),
+            groups: [(group.id.clone(), group)].into(),
+            profiles: BTreeSet::new(),
+            owners: BTreeMap::new(),
+            tag_versions: BTreeMap::new(),
+            transitions: BTreeMap::new(),
+        }
+    }
+}
+
+impl Ec2 {
+    pub fn index(&mut self, instance: &Instance) {
+        let parts = instance.interfaces.iter().map(|i| &i.id).chain(instance.profile.iter().map(|p| &p.id));
+        self.owners.extend(parts.map(|part| (part.clone(), instance.id.clone())));
+    }
+
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.transitions.keys().next().map(|(due, _)| *due)
+    }
+
+    pub fn pop_due(&mut self, now: Timestamp) -> Option<(Timestamp, String, Transition)> {
+        self.next_due().filter(|due| *due <= now)?;
+        self.transitions.pop_first().map(|((due, _), (id, transition))| (due, id, transition))
+    }
+
+    fn find(&self, id: &str, moment: Timestamp) -> Answer<&Instance> {
+        self.instances.at(id, moment).ok_or_else(|| {
+            let digits = id.strip_prefix("i-").unwrap_or_default();
+            if matches!(digits.len(), 8 | 17) && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+                Refusal::new("InvalidInstanceID.NotFound", format!("The instance ID '{id}' does not exist"))
+            } else {
+                Refusal::new("InvalidInstanceID.Malformed", format!("Invalid id: \"{id}\""))
+            }
+        })
+    }
+
+    /// A copy of an instance that the caller may change.
+    fn writable(&self, id: &str) -> Answer<Instance> {
+        let instance = self.find(id, LATEST)?;
+        require!(
+            instance.managed_by.is_none(),
+            "OperationNotPermitted",
+            "The instance '{id}' is managed by AWS."
+        );
+        require_state(instance, &[State::Pending, State::Running, State::Stopping, State::Stopped])?;
+        Ok(instance.clone())
+    }
+
+    /// The instance that holds an interface, and the interface's device index.
+    fn interface(&self, id: &str, moment: Timestamp) -> Answer<(&Instance, usize)> {
+        let instance = self.owners.get(id).and_then(|owner| self.instances.at(owner, moment));
+        instance
+            .and_then(|i| Some((i, i.interfaces.iter().position(|interface| interface.id == id)?)))
+            .ok_or_else(|| {
+                let message = format!("The networkInterface ID '{id}' does not exist");
+                Refusal::new("InvalidNetworkInterfaceID.NotFound", message)
+            })
+    }
+
+    fn group(&self, id: &str) -> Answer<&Group> {
+        let missing =
+            || Refusal::new("InvalidGroup.NotFound", format!("The security group '{id}' does not exist"));
+        self.groups.get(id).ok_or_else(missing)
+    }
+}
+
+fn require_state(instance: &Instance, allowed: &[State]) -> Answer<()> {
+    let (id, state) = (&instance.id, instance.state);
+    require!(
+        allowed.contains(&state),
+        "IncorrectInstanceState",
+        "The instance '{id}' is '{}', which is not a state in which this can be done.",
+        state.name()
+    );
+    Ok(())
+}
+
+/// Stores an instance, and emits the events for what has changed.
+fn save(account: &mut Account, instance: Instance) {
+    if account.pretending {
+        return;
+    }
+    let id = instance.id.clone();
+    let arn = format!("arn:aws:ec2:{REGION}:{ACCOUNT}:instance/{id}");
+    let (old, no_tags) = (account.ec2.instances.get(&id), BTreeMap::new());
+    let old_tags = old.map_or(&no_tags, |old| &old.tags);
+    let keys = old_tags.keys().chain(instance.tags.keys());
+    let changed: BTreeSet<_> =
+        keys.filter(|key| old_tags.get(*key) != instance.tags.get(*key)).cloned().collect();
+    if old.is_none_or(|old| old.state != instance.state) {
+        let detail = json!({"instance-id": id, "state": instance.state.name()});
+        account.emit("aws.ec2", "EC2 Instance State-change Notification", arn.clone(), detail);
+    }
+    if !changed.is_empty() {
+        let version = account.ec2.tag_versions.entry(id.clone()).or_default();
+        *version += 1;
+        let detail = json!({
+            "changed-tag-keys": changed, "service": "ec2", "resource-type": "instance",
+            "version": version, "tags": instance.tags,
+        });
+        account.emit("aws.tag", "Tag Change on Resource", arn, detail);
+    }
+    account.ec2.index(&instance);
+    account.ec2.instances.write(&id, Some(instance), account.now);
+}
+
+/// Saves an instance in a passing state, which `transition` will end.
+fn begin(account: &mut Account, instance: Instance, transition: Transition) {
+    if !account.pretending {
+        let key = (account.now + Duration::from_secs(transition.seconds()), account.serial());
+        account.ec2.transitions.insert(key, (instance.id.clone(), transition));
+    }
+    save(account, instance);
+}
+
+fn done() -> Answer {
+    Ok(json!({"return": true}))
+}
+
+pub fn answer(account: &mut Account, action: &str, params: &Value) -> Answer {
+    let dry_run = params.flag("DryRun") == Some(true);
+    account.pretending |= dry_run;
+    let reply = match action {
+        "DescribeInstances" => describe::instances(account, params),
+        "DescribeInstanceAttribute" => describe::attribute(account, params),
+        "DescribeInstanceCreditSpecifications" => describe::credits(account, params),
+        "DescribeIamInstanceProfileAssociations" => describe::associations(account, params),
+        "DescribeNetworkInterfaces" => describe::interfaces(account, params),
+        "DescribeSecurityGroups" => describe::groups(account, params),
+        "DescribeInstanceTypes" => catalog::describe(account, params),
+        "ModifyInstanceAttribute" => modify::attribute(account, params),
+        "ModifyNetworkInterfaceAttribute" => modify::interface(account, params),
+        "ModifyInstanceMetadataOptions" => modify::metadata_options(account, params),
+        "ModifyInstanceMaintenanceOptions" => modify::maintenance_options(account, params),
+        "ModifyInstanceCreditSpecification" => modify::credits(account, params),
+        "MonitorInstances" => modify::monitoring(account, params, "pending", "enabled"),
+        "UnmonitorInstances" => modify::monitoring(account, params, "disabling", "disabled"),
+        "CreateTags" => tags::create(account, params),
+        "DeleteTags" => tags::delete(account, params),
+        "AssociateIamInstanceProfile" => profiles::associate(account, params),
+        "ReplaceIamInstanceProfileAssociation" => profiles::replace(account, params),
+        "DisassociateIamInstanceProfile" => profiles::disassociate(account, params),
+        "RunInstances" => lifecycle::run(account, params),
+        "StartInstances" => lifecycle::change_all(account, params, lifecycle::start),
+        "StopInstances" => lifecycle::change_all(account, params, lifecycle::stop),
+        "TerminateInstances" => lifecycle::change_all(account, params, lifecycle::terminate),
+        _ => Err(Refusal::unknown(action)),
+    }?;
+    if dry_run {
+        let message = "Request would have succeeded, but DryRun flag is set.";
+        return Err(Refusal::new("DryRunOperation", message).status(412));
+    }
+    Ok(reply)
+}

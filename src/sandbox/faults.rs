@@ -1,0 +1,252 @@
+//! What can go wrong: faults that hit chosen calls, and conditions that hold for all.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use wildmatch::WildMatch;
+
+use super::account::Account;
+use super::wire::{Params, Refusal};
+use super::{Call, Sandbox};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The service's own throttling error.
+    Throttle,
+    /// The service's own HTTP 500.
+    ServerError,
+    /// The service's own refusal for want of a permission.
+    Deny,
+    /// HTTP 400 with this code and message.
+    Fail { code: String, message: String },
+    /// The call arrives this much later, unless the caller has given up by then.
+    Delay(Duration),
+    /// The call lands at once and its reply comes this much later.
+    DelayReply(Duration),
+    /// The call lands and the connection breaks.
+    DropReply,
+    /// The call never lands and no reply ever comes.
+    Hang,
+    /// The call is checked and answered, but changes nothing.
+    NeverTake,
+    /// The pump's invocation dies and the call does not land. Any other caller hangs.
+    KillBefore,
+    /// The call lands and the pump's invocation dies. Any other caller hangs.
+    KillAfter,
+}
+
+impl Effect {
+    pub fn fail(code: &str, message: &str) -> Self {
+        Self::Fail { code: code.to_owned(), message: message.to_owned() }
+    }
+
+    pub(super) fn refusal(&self, call: &Call) -> Option<Refusal> {
+        let service = call.service.as_str();
+        let query = matches!(service, "sns" | "sts" | "iam" | "cloudformation");
+        let (status, code) = match (self, service) {
+            (Self::Fail { code, message }, _) => return Some(Refusal::new(code, message)),
+            (Self::Throttle, "ec2") => (503, "RequestLimitExceeded"),
+            (Self::Throttle, "eks") => (429, "TooManyRequestsException"),
+            (Self::Throttle, "sqs") => (400, "RequestThrottled"),
+            (Self::Throttle, _) => (400, if query { "Throttling" } else { "ThrottlingException" }),
+            (Self::ServerError, "ec2") => (500, "InternalError"),
+            (Self::ServerError, "eks") => (500, "ServerException"),
+            (Self::ServerError, "ssm" | "dynamodb") => (500, "InternalServerError"),
+            (Self::ServerError, _) => (500, "InternalFailure"),
+            (Self::Deny, "ec2") => (403, "UnauthorizedOperation"),
+            (Self::Deny, "sns") => (403, "AuthorizationError"),
+            (Self::Deny, "eks") => (403, "AccessDeniedException"),
+            (Self::Deny, _) if query || service == "sqs" => (403, "AccessDenied"),
+            (Self::Deny, _) => (400, "AccessDeniedException"),
+            _ => return None,
+        };
+        let message = match self {
+            Self::Throttle => "Rate exceeded".to_owned(),
+            Self::Deny => {
+                format!("User: {} is not authorized to perform: {}", call.caller, call.iam_action())
+            }
+            _ => "An internal error has occurred".to_owned(),
+        };
+        Some(Refusal::new(code, message).status(status))
+    }
+}
+
+type Predicate = Box<dyn Fn(&Call) -> bool + Send>;
+
+/// An effect and the calls that it hits: every call, until narrowed. Of several, the first injected wins.
+pub struct Fault {
+    effect: Effect,
+    predicates: Vec<Predicate>,
+    spared: usize,
+    remaining: usize,
+    probability: f64,
+    hits: usize,
+}
+
+impl Fault {
+    pub fn new(effect: Effect) -> Self {
+        Self { effect, predicates: Vec::new(), spared: 0, remaining: usize::MAX, probability: 1.0, hits: 0 }
+    }
+
+    /// Only this action: `CreateTags`, `ec2:Describe*` or `dynamodb:*`.
+    pub fn on(self, action: &str) -> Self {
+        let pattern = WildMatch::new(action);
+        self.when(move |call| pattern.matches(&call.action) || pattern.matches(&call.iam_action()))
+    }
+
+    /// The predicate sees the call before it has an outcome, and must not use the sandbox.
+    pub fn when(mut self, predicate: impl Fn(&Call) -> bool + Send + 'static) -> Self {
+        self.predicates.push(Box::new(predicate));
+        self
+    }
+
+    pub fn function_only(self) -> Self {
+        self.when(Call::by_function)
+    }
+
+    /// Only the nth matching call, counted from 1. Add [`Self::times`] for a run that starts there.
+    pub fn nth(self, n: usize) -> Self {
+        Self { spared: n.saturating_sub(1), remaining: 1, ..self }
+    }
+
+    pub fn times(self, remaining: usize) -> Self {
+        Self { remaining, ..self }
+    }
+
+    pub fn probability(self, probability: f64) -> Self {
+        Self { probability, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FaultId(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoCapacity {
+    /// StartInstances fails with `InsufficientInstanceCapacity`.
+    Refuse,
+    /// StartInstances succeeds, and the instance goes from pending back to stopped.
+    FallBack,
+}
+
+/// The default is a perfect day.
+#[derive(Clone, Debug, Default)]
+pub struct Conditions {
+    /// The round trip of each call, which lands half way.
+    pub latency: Duration,
+    /// Half of the eventually consistent reads serve the state of up to this long ago (15 minutes at most).
+    pub lag: Duration,
+    /// Every such read lags by all of `lag`.
+    pub always_stale: bool,
+    /// AWS's token buckets for EC2 and SSM, and 40 calls a second for EKS.
+    pub rate_limits: bool,
+    /// Half of the pages are short or empty and carry a token; BatchGetItem leaves keys unprocessed.
+    pub short_pages: bool,
+    /// By instance type.
+    pub no_capacity: BTreeMap<String, NoCapacity>,
+    /// The probability that the pump loses an event.
+    pub event_loss: f64,
+    /// The probability that it delivers one twice.
+    pub event_repeats: f64,
+    /// The probability that a delivery is late, and so out of order.
+    pub event_delays: f64,
+    /// A late delivery takes up to this long.
+    pub longest_event_delay: Duration,
+}
+
+#[derive(Default)]
+pub struct Faults {
+    injected: Vec<Fault>,
+    /// Tokens left in each bucket, and when they were counted.
+    buckets: BTreeMap<String, (f64, Timestamp)>,
+}
+
+/// The name, size and refill per second of the bucket that a call draws on.
+fn bucket(call: &Call) -> Option<(&str, f64, f64)> {
+    let action = call.action.as_str();
+    let narrowed = || ["Filter", "InstanceId", "MaxResults"].iter().any(|key| call.params.has(key));
+    Some(match (call.service.as_str(), action) {
+        ("ec2", "DescribeInstances") if !narrowed() => ("unfiltered", 50.0, 10.0),
+        ("ec2", _) if !call.write => (action, 100.0, 20.0),
+        ("ec2", "CreateTags" | "DeleteTags") => (action, 100.0, 10.0),
+        ("ec2", "StartInstances" | "RunInstances") => (action, 5.0, 2.0),
+        (
+            "ec2",
+            "ModifyInstanceMetadataOptions"
+            | "ModifyNetworkInterfaceAttribute"
+            | "AssociateIamInstanceProfile"
+            | "DisassociateIamInstanceProfile",
+        ) => (action, 100.0, 5.0),
+        ("ec2", _) => (action, 50.0, 5.0),
+        ("eks", _) => ("eks", 40.0, 40.0),
+        ("ssm", _) if action.starts_with("Get") => ("ssm", 40.0, 40.0),
+        ("ssm", _) => (action, 3.0, 3.0),
+        _ => return None,
+    })
+}
+
+impl Account {
+    pub fn fault_for(&mut self, call: &Call) -> Option<Effect> {
+        let mut injected = std::mem::take(&mut self.faults.injected);
+        let mut effect = None;
+        for fault in &mut injected {
+            if fault.remaining == 0 || !fault.predicates.iter().all(|holds| holds(call)) {
+                continue;
+            }
+            if fault.spared > 0 {
+                fault.spared -= 1;
+            } else if effect.is_none() && (fault.probability >= 1.0 || self.chance(fault.probability)) {
+                fault.remaining -= 1;
+                fault.hits += 1;
+                effect = Some(fault.effect.clone());
+            }
+        }
+        self.faults.injected = injected;
+        effect
+    }
+
+    /// Takes a token for the call, or says that there is none.
+    pub fn over_rate_limit(&mut self, call: &Call) -> bool {
+        let Some((name, size, refill)) = bucket(call).filter(|_| self.conditions.rate_limits) else {
+            return false;
+        };
+        let (tokens, counted) = self.faults.buckets.entry(name.to_owned()).or_insert((size, self.now));
+        *tokens = size.min(*tokens + self.now.duration_since(*counted).as_secs_f64() * refill);
+        *counted = self.now;
+        let empty = *tokens < 1.0;
+        if !empty {
+            *tokens -= 1.0;
+        }
+        empty
+    }
+}
+
+impl Sandbox {
+    pub fn inject(&self, fault: Fault) -> FaultId {
+        let injected = &mut self.account().faults.injected;
+        injected.push(fault);
+        FaultId(injected.len() - 1)
+    }
+
+    /// How many calls a fault has hit.
+    pub fn hits(&self, fault: FaultId) -> usize {
+        self.account().faults.injected[fault.0].hits
+    }
+
+    pub fn set_conditions(&self, change: impl FnOnce(&mut Conditions)) {
+        let mut conditions = self.account().conditions.clone();
+        change(&mut conditions);
+        self.account().conditions = conditions;
+    }
+
+    /// Ends every fault and restores the default conditions, but for latency and rate limits.
+    pub fn clear_faults(&self) {
+        let mut account = self.account();
+        for fault in &mut account.faults.injected {
+            fault.remaining = 0;
+        }
+        let Conditions { latency, rate_limits, .. } = account.conditions;
+        account.conditions = Conditions { latency, rate_limits, ..Conditions::default() };
+    }
+}

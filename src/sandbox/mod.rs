@@ -1,0 +1,146 @@
+//! A strict simulated AWS account behind the real SDK.
+//!
+//! It refuses what AWS refuses, pages as AWS pages, emits the events that each write would, records
+//! calls and fails them on demand. It shares no code with the rest of undrift, lest it agree with
+//! its bugs. One seed gives one history. Its clock is tokio's, so under paused time waiting is free.
+//!
+//! # The account
+//!
+//! ```
+//! use undrift::sandbox::*;
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+//! // Seeding and inspection make no call and emit no event.
+//! let sandbox = Sandbox::new(7);
+//! let id = instance_id(1);
+//! sandbox.add_instance(Instance { disable_api_stop: true, ..Instance::new(&id) }.tagged("Owner", "web"));
+//! sandbox.add_group("sg-0a1b2c3d", "web-public");
+//! sandbox.add_profile("web");
+//! sandbox.add_cluster(Cluster::new("prod"));
+//! sandbox.add_entry("prod", Entry::new(&role_arn("dev")).with_policy("AmazonEKSViewPolicy", &["web"]));
+//! sandbox.add_principal(&role_arn("ops")); // EKS refuses an entry for a role that does not exist
+//! sandbox.set_parameter("/undrift/shared/all", "match: {instances: ['*']}");
+//!
+//! // Calls go through the real SDK, as OPERATOR, FUNCTION or any other ARN.
+//! let ec2 = aws_sdk_ec2::Client::new(&sandbox.sdk_config(OPERATOR));
+//! ec2.monitor_instances().instance_ids(&id).send().await.unwrap();
+//! assert_eq!(sandbox.instance(&id).monitoring, "pending");
+//! let writes = sandbox.take_resource_writes();
+//! assert_eq!(writes[0].to_string(), format!("MonitorInstances InstanceId.1={id}"));
+//! assert_eq!(writes[0].params["InstanceId"][0], id);
+//! assert_eq!(sandbox.take_events()[0]["detail"]["eventName"], "MonitorInstances");
+//!
+//! // Faults hit calls, and conditions hold for the whole account.
+//! sandbox.inject(Fault::new(Effect::Throttle).on("ec2:Describe*").times(2));
+//! sandbox.inject(Fault::new(Effect::DropReply).function_only().when(|call| call.write).nth(3));
+//! sandbox.set_conditions(|conditions| conditions.lag = std::time::Duration::from_secs(5));
+//! sandbox.clear_faults();
+//! # }
+//! ```
+//!
+//! The queues ([`Queue`]), the table ([`TABLE`]) and the topic ([`TOPIC_ARN`]) always exist.
+//! [`Sandbox::serve`] offers the same account on a port.
+
+mod account;
+mod call;
+mod dynamodb;
+mod ec2;
+mod eks;
+mod events;
+mod faults;
+mod lookups;
+mod seed;
+mod sns;
+mod sqs;
+mod ssm;
+mod timeline;
+mod transport;
+mod wire;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use account::Account;
+pub use call::{Call, Outcome};
+pub use ec2::instance::{
+    Association, Group, Instance, Interface, MetadataOptions, PublicIp, State, instance_id, profile_arn,
+};
+pub use eks::entry::{Cluster, Entry, Scope, policy_arn};
+pub use faults::{Conditions, Effect, Fault, FaultId, NoCapacity};
+pub use lookups::{StackResource, Trail, role_arn};
+pub use sns::Notification;
+pub use sqs::{Message, Queue};
+pub use ssm::Parameter;
+
+pub const ACCOUNT: &str = "123456789012";
+pub const REGION: &str = "us-east-1";
+/// Where the clock of [`Sandbox::new`] starts: Monday 2026-01-05, 09:00 UTC.
+pub const START: Timestamp = Timestamp::constant(1_767_603_600, 0);
+/// When seeded resources came to be, unless they say otherwise: 2025-01-01.
+pub const LONG_AGO: Timestamp = Timestamp::constant(1_735_689_600, 0);
+
+/// A person at the console, and the caller of requests that arrive on a port.
+pub const OPERATOR: &str = "arn:aws:sts::123456789012:assumed-role/ops/console";
+/// The function's session.
+pub const FUNCTION: &str = "arn:aws:sts::123456789012:assumed-role/undrift-Role/undrift-Function";
+pub const FUNCTION_ROLE: &str = "arn:aws:iam::123456789012:role/undrift-Role";
+/// On a port, requests signed with this access key come from [`FUNCTION`].
+pub const FUNCTION_ACCESS_KEY: &str = "sandbox-function";
+pub const TABLE: &str = "undrift-Table";
+pub const TOPIC_ARN: &str = "arn:aws:sns:us-east-1:123456789012:undrift-Topic";
+
+type Observer = Arc<dyn Fn(&Sandbox, &Call) + Send + Sync>;
+
+/// A handle on one account. Clones share it.
+#[derive(Clone)]
+pub struct Sandbox(Arc<Shared>);
+
+struct Shared {
+    start: Timestamp,
+    started: Instant,
+    account: Mutex<Account>,
+    /// Tells the pump that something may have fallen due sooner than it planned to wake.
+    stirred: Notify,
+}
+
+impl Sandbox {
+    /// An empty account whose clock reads [`START`].
+    pub fn new(seed: u64) -> Self {
+        Self::starting_at(seed, START)
+    }
+
+    /// An empty account whose clock agrees with the wall's, for serving other processes.
+    pub fn starting_now(seed: u64) -> Self {
+        Self::starting_at(seed, Timestamp::now())
+    }
+
+    pub fn starting_at(seed: u64, start: Timestamp) -> Self {
+        // The SDK draws its retry jitter and idempotency tokens from this thread's generator.
+        fastrand::seed(seed);
+        let account = Mutex::new(Account::new(seed, start));
+        Self(Arc::new(Shared { start, started: Instant::now(), account, stirred: Notify::new() }))
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.0.start + self.0.started.elapsed()
+    }
+
+    /// The account, brought up to the present.
+    fn account(&self) -> MutexGuard<'_, Account> {
+        let mut account = self.0.account.lock().unwrap_or_else(PoisonError::into_inner);
+        account.advance_to(self.now());
+        account
+    }
+
+    fn stir(&self) {
+        self.0.stirred.notify_one();
+    }
+}
+
+impl std::fmt::Debug for Sandbox {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Sandbox at {}", self.now())
+    }
+}

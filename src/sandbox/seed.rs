@@ -1,0 +1,187 @@
+//! Setting and reading the account directly: no call, no event, no check and no lag.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::dynamodb::item_key;
+use super::ec2::instance::DEFAULT_VPC;
+use super::eks::entry_key;
+use super::timeline::LATEST;
+use super::{
+    Cluster, Entry, Group, Instance, LONG_AGO, Notification, Parameter, Sandbox, StackResource, Trail,
+    profile_arn,
+};
+
+impl Sandbox {
+    /// Adds or replaces an instance. Its groups and profile come to exist with it, and one that is
+    /// pending, stopping or shutting down stays so.
+    pub fn add_instance(&self, instance: Instance) {
+        let ec2 = &mut self.account().ec2;
+        for id in instance.interfaces.iter().flat_map(|interface| &interface.groups) {
+            let group = || Group { id: id.clone(), name: format!("group-{id}"), vpc: instance.vpc.clone() };
+            ec2.groups.entry(id.clone()).or_insert_with(group);
+        }
+        ec2.profiles.extend(instance.profile.iter().map(|profile| profile.arn.clone()));
+        ec2.index(&instance);
+        ec2.instances.seed(&instance.id.clone(), Some(instance));
+    }
+
+    /// Panics if there is no such instance.
+    #[track_caller]
+    pub fn instance(&self, id: &str) -> Instance {
+        self.find_instance(id).expect("the sandbox has no such instance")
+    }
+
+    pub fn find_instance(&self, id: &str) -> Option<Instance> {
+        self.account().ec2.instances.get(id).cloned()
+    }
+
+    pub fn instances(&self) -> Vec<Instance> {
+        self.account().ec2.instances.under("", "", LATEST).map(|(_, instance)| instance.clone()).collect()
+    }
+
+    #[track_caller]
+    pub fn edit_instance(&self, id: &str, edit: impl FnOnce(&mut Instance)) {
+        let mut instance = self.instance(id);
+        edit(&mut instance);
+        self.add_instance(instance);
+    }
+
+    pub fn remove_instance(&self, id: &str) {
+        self.account().ec2.instances.seed(id, None);
+    }
+
+    /// Adds a security group to the VPC that instances are in by default.
+    pub fn add_group(&self, id: &str, name: &str) {
+        self.put_group(Group { id: id.to_owned(), name: name.to_owned(), vpc: DEFAULT_VPC.to_owned() });
+    }
+
+    pub fn put_group(&self, group: Group) {
+        self.account().ec2.groups.insert(group.id.clone(), group);
+    }
+
+    /// Adds an instance profile, whose name may have a path: `team/web`.
+    pub fn add_profile(&self, name: &str) {
+        self.account().ec2.profiles.insert(profile_arn(name));
+    }
+
+    pub fn add_cluster(&self, cluster: Cluster) {
+        self.account().eks.clusters.seed(&cluster.name.clone(), Some(cluster));
+    }
+
+    /// Removes a cluster with its entries.
+    pub fn remove_cluster(&self, name: &str) {
+        for entry in self.entries(name) {
+            self.remove_entry(name, &entry.principal_arn);
+        }
+        self.account().eks.clusters.seed(name, None);
+    }
+
+    /// Adds or replaces an entry. Its cluster and principal come to exist with it, and an empty
+    /// `username` or `arn` becomes what EKS would choose.
+    pub fn add_entry(&self, cluster: &str, mut entry: Entry) {
+        let mut account = self.account();
+        if account.eks.clusters.get(cluster).is_none() {
+            account.eks.clusters.seed(cluster, Some(Cluster::new(cluster)));
+        }
+        account.lookups.principals.entry(entry.principal_arn.clone()).or_insert(LONG_AGO);
+        entry.fill_in(cluster, &account.uuid());
+        let key = entry_key(cluster, &entry.principal_arn);
+        account.eks.index(cluster, &key, Some(&entry));
+        account.eks.entries.seed(&key, Some(entry));
+    }
+
+    pub fn entry(&self, cluster: &str, principal_arn: &str) -> Option<Entry> {
+        self.account().eks.entries.get(&entry_key(cluster, principal_arn)).cloned()
+    }
+
+    pub fn entries(&self, cluster: &str) -> Vec<Entry> {
+        let account = self.account();
+        account.eks.entries.under(&entry_key(cluster, ""), "", LATEST).map(|(_, e)| e.clone()).collect()
+    }
+
+    #[track_caller]
+    pub fn edit_entry(&self, cluster: &str, principal_arn: &str, edit: impl FnOnce(&mut Entry)) {
+        let mut entry = self.entry(cluster, principal_arn).expect("the sandbox has no such entry");
+        edit(&mut entry);
+        self.add_entry(cluster, entry);
+    }
+
+    pub fn remove_entry(&self, cluster: &str, principal_arn: &str) {
+        let (eks, key) = (&mut self.account().eks, entry_key(cluster, principal_arn));
+        eks.index(cluster, &key, None);
+        eks.entries.seed(&key, None);
+    }
+
+    /// Adds an IAM role or user that was created long ago.
+    pub fn add_principal(&self, arn: &str) {
+        self.add_principal_created(arn, LONG_AGO);
+    }
+
+    pub fn add_principal_created(&self, arn: &str, created: Timestamp) {
+        self.account().lookups.principals.insert(arn.to_owned(), created);
+    }
+
+    pub fn remove_principal(&self, arn: &str) {
+        self.account().lookups.principals.remove(arn);
+    }
+
+    /// Gives a String parameter its next version.
+    pub fn set_parameter(&self, name: &str, value: &str) {
+        self.add_parameter(Parameter { modified: self.now(), ..Parameter::new(name, value) });
+    }
+
+    /// Adds a parameter, or the next version of one.
+    pub fn add_parameter(&self, parameter: Parameter) {
+        let parameters = &mut self.account().parameters;
+        let name = parameter.name.clone();
+        let versions = parameter.after(parameters.get(&name));
+        parameters.seed(&name, Some(versions));
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<Parameter> {
+        self.account().parameters.get(name)?.last().cloned()
+    }
+
+    pub fn parameters(&self) -> Vec<Parameter> {
+        self.account().parameters.under("", "", LATEST).filter_map(|(_, v)| v.last().cloned()).collect()
+    }
+
+    pub fn remove_parameter(&self, name: &str) {
+        self.account().parameters.seed(name, None);
+    }
+
+    /// Adds an item in DynamoDB's JSON: `{"pk": {"S": "a"}, "sk": {"S": "b"}}`.
+    pub fn add_item(&self, item: Value) {
+        let key = |name: &str| item[name]["S"].as_str().expect("an item has the string keys pk and sk");
+        self.account().items.seed(&item_key(key("pk"), key("sk")), Some(item.clone()));
+    }
+
+    pub fn item(&self, pk: &str, sk: &str) -> Option<Value> {
+        self.account().items.get(&item_key(pk, sk)).cloned()
+    }
+
+    /// The items whose partition key starts with `prefix`, in key order.
+    pub fn items(&self, prefix: &str) -> Vec<Value> {
+        self.account().items.under(prefix, "", LATEST).map(|(_, item)| item.clone()).collect()
+    }
+
+    pub fn remove_item(&self, pk: &str, sk: &str) {
+        self.account().items.seed(&item_key(pk, sk), None);
+    }
+
+    /// What was published to the topic since this was last asked.
+    pub fn take_notifications(&self) -> Vec<Notification> {
+        std::mem::take(&mut self.account().notifications)
+    }
+
+    pub fn add_stack_resource(&self, resource: StackResource) {
+        let key = (resource.stack_name.clone(), resource.logical_id.clone());
+        self.account().lookups.stack_resources.insert(key, resource);
+    }
+
+    /// Replaces the account's trails. It starts with one that is logging.
+    pub fn set_trails(&self, trails: Vec<Trail>) {
+        self.account().lookups.trails = trails;
+    }
+}

@@ -1,0 +1,189 @@
+//! The stack's three standard queues.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::account::Account;
+use super::wire::{Answer, Params, Refusal, require};
+use super::{ACCOUNT, REGION, Sandbox};
+
+const LARGEST_BODY: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Queue {
+    Event,
+    Sweep,
+    DeadLetter,
+}
+
+impl Queue {
+    pub const ALL: [Self; 3] = [Self::Event, Self::Sweep, Self::DeadLetter];
+
+    pub fn name(self) -> String {
+        format!("undrift-{self:?}Queue")
+    }
+
+    pub fn url(self) -> String {
+        format!("https://sqs.{REGION}.amazonaws.com/{ACCOUNT}/{}", self.name())
+    }
+
+    pub fn arn(self) -> String {
+        format!("arn:aws:sqs:{REGION}:{ACCOUNT}:{}", self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub id: String,
+    pub body: String,
+    /// As SendMessage gave them.
+    pub attributes: Value,
+    pub sent: Timestamp,
+    /// When its delay or visibility timeout ends.
+    pub visible: Timestamp,
+    pub receives: u32,
+    /// Its place in a chain of messages that invocations sent: 1 if it came from outside.
+    pub depth: u32,
+}
+
+/// When a message becomes visible, and its serial number.
+type Place = (Timestamp, u64);
+
+#[derive(Default)]
+pub struct Queues {
+    messages: [BTreeMap<Place, Message>; 3],
+    /// Where the message of each valid receipt handle is.
+    pub receipts: BTreeMap<String, Place>,
+}
+
+impl Queues {
+    pub fn of(&mut self, queue: Queue) -> &mut BTreeMap<Place, Message> {
+        &mut self.messages[queue as usize]
+    }
+}
+
+impl Account {
+    pub fn message(&self, body: &str, delay: Duration) -> Message {
+        let (id, body, sent) = (self.uuid(), body.to_owned(), self.now);
+        Message { id, body, attributes: Value::Null, sent, visible: sent + delay, receives: 0, depth: 1 }
+    }
+
+    pub fn enqueue(&mut self, queue: Queue, message: Message) -> Place {
+        let place = (message.visible, self.serial());
+        if !self.pretending {
+            self.queues.of(queue).insert(place, message);
+        }
+        place
+    }
+}
+
+fn send(account: &mut Account, queue: Queue, params: &Value, depth: u32) -> Answer {
+    let body = params.need("MessageBody")?;
+    require!((1..=LARGEST_BODY).contains(&body.len()), _, "A message must have 1 to {LARGEST_BODY} bytes.");
+    require!(
+        body.chars().all(|c| matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..)),
+        "InvalidMessageContents",
+        "The message contains characters outside the allowed set."
+    );
+    require!(!params.has("MessageDeduplicationId"), _, "MessageDeduplicationId is only for FIFO queues.");
+    let delay = Duration::from_secs(params.number("DelaySeconds", 0..=900)?.unwrap_or(0) as u64);
+    let message =
+        Message { attributes: params["MessageAttributes"].clone(), depth, ..account.message(body, delay) };
+    let reply = json!({"MessageId": message.id});
+    account.enqueue(queue, message);
+    Ok(reply)
+}
+
+fn send_batch(account: &mut Account, queue: Queue, params: &Value, depth: u32) -> Answer {
+    let entries = params.list("Entries");
+    require!(!entries.is_empty(), "EmptyBatchRequest", "There should be at least one entry in the request.");
+    require!(entries.len() <= 10, "TooManyEntriesInBatchRequest", "A request can have 10 entries.");
+    let ids = entries.iter().map(|entry| entry.need("Id")).collect::<Answer<BTreeSet<_>>>()?;
+    require!(ids.len() == entries.len(), "BatchEntryIdsNotDistinct", "Two entries have the same Id.");
+    let fit = |id: &&str| {
+        (1..=80).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    };
+    require!(ids.iter().all(fit), "InvalidBatchEntryId", "An Id has up to 80 letters, digits, - and _.");
+    let size: usize = entries.iter().filter_map(|entry| entry.text("MessageBody")).map(str::len).sum();
+    require!(size <= LARGEST_BODY, "BatchRequestTooLong", "A batch can have {LARGEST_BODY} bytes.");
+    let (mut successful, mut failed) = (Vec::new(), Vec::new());
+    for entry in entries {
+        match send(account, queue, entry, depth).map_err(|refusal| refusal.in_dialect_of("sqs")) {
+            Ok(sent) => successful.push(json!({"Id": entry["Id"], "MessageId": sent["MessageId"]})),
+            Err(Refusal { code, message, .. }) => {
+                failed
+                    .push(json!({"Id": entry["Id"], "SenderFault": true, "Code": code, "Message": message}));
+            }
+        }
+    }
+    Ok(json!({"Successful": successful, "Failed": failed}))
+}
+
+fn change_visibility(account: &mut Account, queue: Queue, params: &Value) -> Answer {
+    let receipt = params.need("ReceiptHandle")?;
+    let timeout = Duration::from_secs(params.number("VisibilityTimeout", 0..=43_200)?.unwrap_or(0) as u64);
+    let invalid = || Refusal::new("ReceiptHandleIsInvalid", "The receipt handle is not valid.");
+    let place = *account.queues.receipts.get(receipt).ok_or_else(invalid)?;
+    require!(place.0 > account.now, "MessageNotInflight", "The message is not in flight.");
+    if !account.pretending {
+        let message = account.queues.of(queue).remove(&place).ok_or_else(invalid)?;
+        let place = account.enqueue(queue, Message { visible: account.now + timeout, ..message });
+        account.queues.receipts.insert(receipt.to_owned(), place);
+    }
+    Ok(json!({}))
+}
+
+fn attributes(account: &mut Account, queue: Queue, params: &Value) -> Answer {
+    let (now, messages) = (account.now, account.queues.of(queue));
+    let count =
+        |wanted: &dyn Fn(&Message) -> bool| messages.values().filter(|m| wanted(m)).count().to_string();
+    let all = [
+        ("QueueArn", queue.arn()),
+        ("ApproximateNumberOfMessages", count(&|m| m.visible <= now)),
+        ("ApproximateNumberOfMessagesNotVisible", count(&|m| m.visible > now && m.receives > 0)),
+        ("ApproximateNumberOfMessagesDelayed", count(&|m| m.visible > now && m.receives == 0)),
+    ];
+    let asked = params.texts("AttributeNames");
+    let given: Value =
+        all.into_iter().filter(|(name, _)| asked.contains(name) || asked.contains(&"All")).collect();
+    Ok(json!({"Attributes": given}))
+}
+
+pub fn answer(account: &mut Account, action: &str, params: &Value, depth: u32) -> Answer {
+    let queue = || {
+        let url = params.need("QueueUrl")?;
+        let queue =
+            Queue::ALL.into_iter().find(|queue| url.ends_with(&format!("/{ACCOUNT}/{}", queue.name())));
+        queue.ok_or_else(|| Refusal::new("QueueDoesNotExist", "The specified queue does not exist."))
+    };
+    match action {
+        "SendMessage" => send(account, queue()?, params, depth),
+        "SendMessageBatch" => send_batch(account, queue()?, params, depth),
+        "ChangeMessageVisibility" => change_visibility(account, queue()?, params),
+        "GetQueueAttributes" => attributes(account, queue()?, params),
+        _ => Err(Refusal::unknown(action)),
+    }
+}
+
+impl Sandbox {
+    /// Puts any body on a queue, without a call.
+    pub fn send(&self, queue: Queue, body: &str) {
+        let mut account = self.account();
+        let message = account.message(body, Duration::ZERO);
+        account.enqueue(queue, message);
+        self.stir();
+    }
+
+    /// All that a queue holds, delayed and in flight too, in the order of becoming visible.
+    pub fn messages(&self, queue: Queue) -> Vec<Message> {
+        self.account().queues.of(queue).values().cloned().collect()
+    }
+
+    /// Empties a queue, for a test that delivers the messages itself.
+    pub fn take_messages(&self, queue: Queue) -> Vec<Message> {
+        std::mem::take(self.account().queues.of(queue)).into_values().collect()
+    }
+}
