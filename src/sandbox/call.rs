@@ -83,7 +83,7 @@ fn write_params(f: &mut fmt::Formatter<'_>, path: &str, value: &Value) -> fmt::R
 pub struct Log {
     calls: Vec<Call>,
     counts: BTreeMap<String, usize>,
-    counts_only: bool,
+    pub counts_only: bool,
     observers: Vec<Observer>,
 }
 

@@ -39,6 +39,42 @@
 //!
 //! The queues ([`Queue`]), the table ([`TABLE`]) and the topic ([`TOPIC_ARN`]) always exist.
 //! [`Sandbox::serve`] offers the same account on a port.
+//!
+//! # The stack
+//!
+//! A [`Stack`] is the project's `template.yaml`. A [`Pump`] deploys one, passes events through its
+//! rules into its queues, fires its schedules and invokes a handler as Lambda would.
+//!
+//! ```
+//! use std::time::Duration;
+//! use undrift::sandbox::*;
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+//! let sandbox = Sandbox::new(7);
+//! sandbox.add_instance(Instance::new(&instance_id(1)));
+//! let pump = Pump::new(&sandbox, &Stack::with(&[("Mode", "report")]), |config, environment| {
+//!     // A cold start. Build the clients here, once for each execution environment.
+//!     assert_eq!(environment["UNDRIFT_MODE"], "report");
+//!     let ec2 = aws_sdk_ec2::Client::new(&config);
+//!     async move |_payload, _deadline| {
+//!         ec2.describe_instances().send().await.map_err(|error| error.to_string())?;
+//!         Ok(serde_json::json!({"batchItemFailures": []}))
+//!     }
+//! })
+//! .without_schedules();
+//!
+//! // Tamper before a run, or during one.
+//! let operator = aws_sdk_ec2::Client::new(&sandbox.sdk_config(OPERATOR));
+//! let tamper = operator.monitor_instances().instance_ids(instance_id(1)).send();
+//! tokio::join!(pump.run_for(Duration::from_secs(60)), tamper).1.unwrap();
+//! pump.fire(Schedule::Sweep);
+//! sandbox.send(Queue::Event, "any body");
+//! assert!(pump.run_until_quiet(Duration::from_secs(3600)).await);
+//!
+//! assert_eq!(pump.take_invocations().len(), 3);
+//! assert_eq!(pump.chains().greatest_depth, 1);
+//! assert!(sandbox.messages(Queue::DeadLetter).is_empty());
+//! # }
+//! ```
 
 mod account;
 mod call;
@@ -48,10 +84,12 @@ mod eks;
 mod events;
 mod faults;
 mod lookups;
+mod pump;
 mod seed;
 mod sns;
 mod sqs;
 mod ssm;
+mod stack;
 mod timeline;
 mod transport;
 mod wire;
@@ -70,9 +108,12 @@ pub use ec2::instance::{
 pub use eks::entry::{Cluster, Entry, Scope, policy_arn};
 pub use faults::{Conditions, Effect, Fault, FaultId, NoCapacity};
 pub use lookups::{StackResource, Trail, role_arn};
+pub use pump::{Chains, Ending, Happening, Invocation, LOOP_LIMIT, Pump, Schedule};
 pub use sns::Notification;
 pub use sqs::{Message, Queue};
 pub use ssm::Parameter;
+pub use stack::pattern::pattern_matches;
+pub use stack::{EventSource, Rule, Stack};
 
 pub const ACCOUNT: &str = "123456789012";
 pub const REGION: &str = "us-east-1";

@@ -118,7 +118,7 @@ impl Line {
         let arrives = !matches!(fault, Some(Effect::Hang | Effect::KillBefore));
         let answer = arrives.then(|| self.land(&mut call));
         self.activity().killed |= matches!(fault, Some(Effect::KillBefore | Effect::KillAfter));
-        if call.write || self.activity().killed {
+        if call.write {
             self.sandbox.stir();
         }
         self.sandbox.record(call);

@@ -57,6 +57,11 @@ impl Ec2 {
         self.transitions.keys().next().map(|(due, _)| *due)
     }
 
+    /// Whether an instance is between states. One that only waits to drop out of sight is not.
+    pub fn is_changing(&self) -> bool {
+        self.transitions.values().any(|(_, transition)| !matches!(transition, Transition::Disappearance))
+    }
+
     pub fn pop_due(&mut self, now: Timestamp) -> Option<(Timestamp, String, Transition)> {
         self.next_due().filter(|due| *due <= now)?;
         self.transitions.pop_first().map(|((due, _), (id, transition))| (due, id, transition))

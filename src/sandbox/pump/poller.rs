@@ -1,0 +1,105 @@
+//! Lambda's SQS poller: what it takes from a queue, and what it deletes afterwards.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::sandbox::account::Account;
+use crate::sandbox::{ACCOUNT, EventSource, Message, Queue, REGION};
+
+/// Lambda's loop detection lets a chain of messages cause this many invocations.
+pub const LOOP_LIMIT: u32 = 16;
+
+/// How long the chains of self-sent messages have grown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Chains {
+    /// The depth of the deepest message polled, one from outside being 1.
+    pub greatest_depth: u32,
+    /// Messages deeper than [`LOOP_LIMIT`], which went to the dead-letter queue unseen.
+    pub dropped: usize,
+}
+
+pub struct Batch {
+    pub source: EventSource,
+    /// Each message with its receipt handle.
+    messages: Vec<(String, Message)>,
+}
+
+/// When the next batch can be taken: once it is full, or its first message has waited out the window.
+pub fn next_due(account: &mut Account, source: &EventSource) -> Option<Timestamp> {
+    let mut times = account.queues.of(source.queue).keys().map(|(visible, _)| *visible).peekable();
+    let waited = *times.peek()? + source.batching_window;
+    Some(times.nth(source.batch_size - 1).map_or(waited, |full| full.min(waited)))
+}
+
+impl Batch {
+    pub fn receive(account: &mut Account, source: &EventSource, chains: &mut Chains) -> Option<Self> {
+        let now = account.now;
+        next_due(account, source).filter(|due| *due <= now)?;
+        let mut messages = Vec::new();
+        while messages.len() < source.batch_size
+            && let Some(first) = account.queues.of(source.queue).first_entry().filter(|m| m.key().0 <= now)
+        {
+            let message = first.remove();
+            let looping = message.depth > LOOP_LIMIT;
+            chains.greatest_depth = chains.greatest_depth.max(message.depth);
+            chains.dropped += usize::from(looping);
+            if looping || message.receives >= source.max_receives {
+                account.enqueue(Queue::DeadLetter, message);
+                continue;
+            }
+            let message = Message {
+                visible: now + source.visibility_timeout,
+                receives: message.receives + 1,
+                ..message
+            };
+            let (receipt, place) = (account.uuid(), account.enqueue(source.queue, message.clone()));
+            account.queues.receipts.insert(receipt.clone(), place);
+            messages.push((receipt, message));
+        }
+        (!messages.is_empty()).then(|| Self { source: source.clone(), messages })
+    }
+
+    pub fn depth(&self) -> u32 {
+        self.messages.iter().map(|(_, message)| message.depth).max().unwrap_or(1)
+    }
+
+    pub fn payload(&self) -> Value {
+        let record = |(receipt, message): &(String, Message)| {
+            let given = message.attributes.as_object().into_iter().flatten();
+            let attributes: Value = given
+                .map(|(name, a)| (name, json!({"stringValue": a["StringValue"], "dataType": a["DataType"]})))
+                .collect();
+            json!({
+                "messageId": message.id, "receiptHandle": receipt, "body": message.body,
+                "attributes": {
+                    "ApproximateReceiveCount": message.receives.to_string(),
+                    "SentTimestamp": message.sent.as_millisecond().to_string(), "SenderId": ACCOUNT,
+                },
+                "messageAttributes": attributes,
+                "eventSource": "aws:sqs", "eventSourceARN": self.source.queue.arn(), "awsRegion": REGION,
+            })
+        };
+        json!({"Records": self.messages.iter().map(record).collect::<Value>()})
+    }
+
+    /// The ids of the messages that an answer hands back, or nothing if it cannot be understood.
+    fn failures<'a>(&self, answer: &'a Value) -> Option<Vec<&'a str>> {
+        let listed = &answer["batchItemFailures"];
+        if listed.is_null() || !self.source.reports_item_failures {
+            return Some(Vec::new());
+        }
+        let known = |id: &&str| self.messages.iter().any(|(_, message)| message.id == *id);
+        listed.as_array()?.iter().map(|failure| failure["itemIdentifier"].as_str().filter(known)).collect()
+    }
+
+    /// Deletes the messages that succeeded. The rest come back when their visibility timeout ends.
+    pub fn settle(self, account: &mut Account, answer: Option<&Value>) {
+        let failures = answer.and_then(|answer| self.failures(answer));
+        for (receipt, message) in &self.messages {
+            let succeeded = failures.as_ref().is_some_and(|failed| !failed.contains(&message.id.as_str()));
+            if let Some(place) = account.queues.receipts.remove(receipt).filter(|_| succeeded) {
+                account.queues.of(self.source.queue).remove(&place);
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The project's own `template.yaml`, as deployed to the sandbox.
+
+pub mod pattern;
+mod template;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{ACCOUNT, Queue, REGION, Sandbox};
+use template::{Resolver, plain};
+
+const STACK_NAME: &str = "undrift";
+
+static TEMPLATE: LazyLock<Value> = LazyLock::new(|| template::parse(include_str!("../../../template.yaml")));
+
+/// The default has every parameter at its default.
+#[derive(Clone, Debug)]
+pub struct Stack {
+    /// By logical id, with conditions and intrinsic functions evaluated.
+    pub resources: Value,
+    pub rules: Vec<Rule>,
+    pub sources: Vec<EventSource>,
+    /// The function's variables.
+    pub environment: BTreeMap<String, String>,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub logical_id: String,
+    pub name: String,
+    pub pattern: Option<Value>,
+    /// The rate of a schedule.
+    pub period: Option<Duration>,
+    pub queue: Queue,
+    /// What is sent in place of the event.
+    pub input: Option<String>,
+}
+
+/// One of Lambda's pollers, and the settings of its queue.
+#[derive(Clone, Debug)]
+pub struct EventSource {
+    pub queue: Queue,
+    pub batch_size: usize,
+    pub batching_window: Duration,
+    pub concurrency: usize,
+    pub reports_item_failures: bool,
+    pub visibility_timeout: Duration,
+    pub max_receives: u32,
+}
+
+fn number<T: std::str::FromStr>(value: &Value, default: T) -> T {
+    plain(value).parse().unwrap_or(default)
+}
+
+fn queue_at(arn: &Value) -> Queue {
+    Queue::ALL.into_iter().find(|queue| *arn == queue.arn()).expect("rules and event sources name a queue")
+}
+
+fn of_type<'a>(resources: &'a Value, kind: &'a str) -> impl Iterator<Item = (&'a String, &'a Value)> {
+    let all = resources.as_object().into_iter().flatten();
+    all.filter(move |(_, resource)| resource["Type"] == kind)
+        .map(|(id, resource)| (id, &resource["Properties"]))
+}
+
+fn rate(expression: &str) -> Option<Duration> {
+    let (count, unit) = expression.strip_prefix("rate(")?.strip_suffix(')')?.split_once(' ')?;
+    let units = [("minute", 60), ("hour", 3600), ("day", 86_400)];
+    let (_, seconds) = units.into_iter().find(|(name, _)| unit.starts_with(name))?;
+    Some(Duration::from_secs(count.parse::<u64>().ok().filter(|count| *count > 0)? * seconds))
+}
+
+impl Rule {
+    fn read((id, properties): (&String, &Value)) -> Self {
+        let target = &properties["Targets"][0];
+        Self {
+            logical_id: id.clone(),
+            name: properties.get("Name").map_or_else(|| format!("{STACK_NAME}-{id}"), plain),
+            pattern: properties.get("EventPattern").cloned(),
+            period: properties["ScheduleExpression"]
+                .as_str()
+                .map(|text| rate(text).expect("a schedule is a rate")),
+            queue: queue_at(&target["Arn"]),
+            input: target.get("Input").map(plain),
+        }
+    }
+
+    pub fn arn(&self) -> String {
+        format!("arn:aws:events:{REGION}:{ACCOUNT}:rule/{}", self.name)
+    }
+
+    pub fn matches(&self, event: &Value) -> bool {
+        self.pattern.as_ref().is_some_and(|pattern| pattern::pattern_matches(pattern, event))
+    }
+}
+
+impl EventSource {
+    /// The defaults are AWS's.
+    fn read(properties: &Value, resources: &Value) -> Self {
+        let queue = queue_at(&properties["Queue"]);
+        let settings = &resources[format!("{queue:?}Queue")]["Properties"];
+        Self {
+            queue,
+            batch_size: number(&properties["BatchSize"], 10),
+            batching_window: Duration::from_secs(number(&properties["MaximumBatchingWindowInSeconds"], 0)),
+            concurrency: number(&properties["ScalingConfig"]["MaximumConcurrency"], 1000),
+            reports_item_failures: properties["FunctionResponseTypes"][0] == "ReportBatchItemFailures",
+            visibility_timeout: Duration::from_secs(number(&settings["VisibilityTimeout"], 30)),
+            max_receives: number(&settings["RedrivePolicy"]["maxReceiveCount"], u32::MAX),
+        }
+    }
+}
+
+impl Default for Stack {
+    fn default() -> Self {
+        Self::with(&[])
+    }
+}
+
+impl Stack {
+    /// The template as written, with short forms in their long form: `!Sub x` is `{"Fn::Sub": "x"}`.
+    pub fn template() -> &'static Value {
+        &TEMPLATE
+    }
+
+    /// The stack with some parameters set: `&[("Mode", "report")]`. Panics on one that it does not have.
+    pub fn with(parameters: &[(&str, &str)]) -> Self {
+        for (name, _) in parameters {
+            assert!(TEMPLATE["Parameters"].get(name).is_some(), "the template has no parameter {name}");
+        }
+        let resources =
+            Resolver { template: &TEMPLATE, overrides: parameters.iter().copied().collect() }.resources();
+        let function = &resources["Function"]["Properties"];
+        let triggers = function["Events"].as_object().into_iter().flat_map(|events| events.values());
+        let variables = function["Environment"]["Variables"].as_object().into_iter().flatten();
+        Self {
+            rules: of_type(&resources, "AWS::Events::Rule").map(Rule::read).collect(),
+            sources: triggers.map(|trigger| EventSource::read(&trigger["Properties"], &resources)).collect(),
+            environment: variables.map(|(name, value)| (name.clone(), plain(value))).collect(),
+            timeout: Duration::from_secs(number(&function["Timeout"], 3)),
+            resources,
+        }
+    }
+
+    /// Whether any rule would pass this event on.
+    pub fn matches(&self, event: &Value) -> bool {
+        self.rules.iter().any(|rule| rule.matches(event))
+    }
+}
+
+impl Sandbox {
+    /// Creates the stack's settings parameter and its rules. A [`Pump`](super::Pump) does this itself.
+    pub fn deploy(&self, stack: &Stack) {
+        for (_, parameter) in of_type(&stack.resources, "AWS::SSM::Parameter") {
+            self.set_parameter(&plain(&parameter["Name"]), &plain(&parameter["Value"]));
+        }
+        for rule in &stack.rules {
+            let description = json!({
+                "Name": rule.name, "Arn": rule.arn(), "State": "ENABLED", "EventBusName": "default",
+                "EventPattern": rule.pattern.as_ref().map(Value::to_string),
+                "ScheduleExpression": stack.resources[&rule.logical_id]["Properties"]["ScheduleExpression"],
+            });
+            self.account().lookups.rules.insert(rule.name.clone(), description);
+        }
+    }
+
+    /// Switches a deployed rule, such as `undrift-ec2-calls`, as someone at the console would.
+    #[track_caller]
+    pub fn enable_rule(&self, name: &str, enabled: bool) {
+        let rules = &mut self.account().lookups.rules;
+        rules.get_mut(name).expect("no such rule is deployed")["State"] =
+            if enabled { "ENABLED" } else { "DISABLED" }.into();
+    }
+}
