@@ -123,7 +123,8 @@ impl Account {
         let more = short.is_some() || items.len() > limit;
         items.truncate(short.unwrap_or(limit));
         let last = items.last().map_or(after, |(key, _)| key);
-        let token = more.then(|| BASE64_URL_SAFE_NO_PAD.encode(format!("after {last}")));
+        // No two tokens are alike, even after an empty page: the SDK's paginators stop at a repeat.
+        let token = more.then(|| BASE64_URL_SAFE_NO_PAD.encode(format!("{} after {last}", self.uuid())));
         (items.into_iter().map(|(_, item)| item).collect(), token)
     }
 }
@@ -132,6 +133,6 @@ impl Account {
 pub fn page_start(token: Option<&str>) -> Answer<String> {
     let Some(token) = token else { return Ok(String::new()) };
     let text = BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    text.and_then(|text| text.strip_prefix("after ").map(str::to_owned))
+    text.and_then(|text| text.split_once(" after ").map(|(_, key)| key.to_owned()))
         .ok_or_else(|| Refusal::invalid("The pagination token is not valid."))
 }
