@@ -40,6 +40,9 @@
 //! The queues ([`Queue`]), the table ([`TABLE`]) and the topic ([`TOPIC_ARN`]) always exist.
 //! [`Sandbox::serve`] offers the same account on a port.
 //!
+//! The SDK keeps one retry budget for each service in a process. For a seed to replay exactly beside
+//! other tests, give each client a retry partition of its own, or turn the SDK's retries off.
+//!
 //! # The stack
 //!
 //! A [`Stack`] is the project's `template.yaml`. A [`Pump`] deploys one, passes events through its

@@ -249,6 +249,20 @@ async fn faults_hit_the_calls_they_name() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_observer_sees_each_call_as_it_lands_even_when_calls_are_only_counted() {
+    let (sandbox, config) = account();
+    let (sender, seen) = std::sync::mpsc::channel();
+    sandbox.observe(move |sandbox, call| sender.send((call.time, sandbox.instance(ID).tags.len())).unwrap());
+    sandbox.keep_counts_only();
+    sandbox.set_conditions(|conditions| conditions.latency = 2 * MINUTE);
+    sandbox.inject(Fault::new(Effect::Delay(MINUTE)));
+    tag(&aws_sdk_ec2::Client::new(&config), "New", "1").await.unwrap();
+    assert_eq!(Vec::from_iter(seen.try_iter()), [(START + 2 * MINUTE, 3)]);
+    assert_eq!(sandbox.now(), START + 3 * MINUTE);
+    assert_eq!((sandbox.take_calls().len(), sandbox.take_counts()["ec2:CreateTags"]), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn access_entries_keep_their_quirks() {
     let (sandbox, config) = account();
     let (client, dev) = (aws_sdk_eks::Client::new(&config), role_arn("team/d+v"));

@@ -10,9 +10,9 @@ use crate::sandbox::wire::{Answer, Params, Refusal, require};
 /// Of DynamoDB's 573 reserved words, those that one is likely to name an attribute.
 const RESERVED: &str = "action add all and at attribute between by condition connection constraint count \
     counter current cursor data date day default depth duration end error exists from group hash in index \
-    item items key keys lease level limit lock map member method mode name names next not number of old \
-    operation or order owner path position range rank region resource result role schema scope sequence session \
-    set size source start state status step system table time timestamp to token total ttl type until update \
+    item items key keys level limit lock map member method mode name names next not number of old \
+    or order owner path position range rank region resource result role schema scope sequence session \
+    set size source start state status system table time timestamp to token total ttl type until update \
     user uuid value values view year zone";
 
 pub enum Operand {
