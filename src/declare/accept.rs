@@ -22,14 +22,13 @@ use crate::model::{
 /// documents and tags are never changed. Comments, order, line endings and settings are kept, and
 /// JSON stays JSON. Each edit is checked by resolving the resource anew: one that would leave the
 /// drift, break the document or outgrow a parameter is not made, and is returned as a [`Refusal`].
-#[derive(Debug, Clone)]
 pub struct Acceptance {
     prefix: String,
     documents: Documents,
     trust_tags: bool,
     /// The new text of each changed or new document, as a file holds it, by parameter name.
     pub edited: BTreeMap<String, String>,
-    /// Where an accepted value is now under another `mode` than before.
+    /// Where accepting did more than change a value: it is under another `mode`, or lost its expiry.
     pub warnings: Vec<String>,
 }
 
@@ -227,6 +226,17 @@ impl Acceptance {
         let is_whole = revives || paths.contains(&Field::Type.into());
         let batches = if is_whole { vec![Vec::new()] } else { batches(&live, before, paths) };
         let mut refused = Vec::new();
+        if paths.contains(&Field::PrincipalArn.into()) {
+            let reason = "the principal is gone from IAM, or was made anew, which no document can take in";
+            refused.push(Refusal::new(Field::PrincipalArn.name(), reason));
+        }
+        let presence = before.presence.as_ref().filter(|_| revives);
+        if presence.is_some_and(|presence| presence.origin.doubt.is_some()) {
+            return vec![Refusal::new(
+                principal,
+                "its documents differ on whether it exists: keep one of them",
+            )];
+        }
         for batch in batches {
             let result = self.attempt(Place::Cluster(cluster.into()), |trial| {
                 let resolve = |trial: &Trial| Ok::<_, String>(trial.cluster(cluster)?.unwrap_or_default());
@@ -257,6 +267,8 @@ impl Acceptance {
             if let Err(reason) = result {
                 refused.extend(batch.iter().map(|path| Refusal::new(path, &reason)));
                 refused.extend(is_whole.then(|| Refusal::new(principal, &reason)));
+            } else if presence.is_some_and(|presence| presence.expires.is_some()) {
+                self.warnings.push(format!("{principal} had expired, and now has no expiry"));
             }
         }
         refused

@@ -115,13 +115,18 @@ fn whole(equals: &[&Entry], weaker: &[&Entry]) -> Declaration {
     let rival = |differs: &dyn Fn(&Entry) -> bool| {
         equals.iter().find(|entry| differs(entry)).map(|entry| &entry.layer)
     };
-    let unlike = rival(&|other| {
-        (other.present, other.expires, &other.initial) != (first.present, first.expires, &first.initial)
-    });
+    let unlike = rival(&|other| other.makings() != first.makings());
     let presence =
         Presence { present: first.present, expires: first.expires, origin: first.layer.origin(unlike) };
     let mut declaration =
         Declaration { presence: Some(presence), initial: first.initial.clone(), ..Declaration::default() };
+
+    if let Some(other) = unlike {
+        let (first, other) = (&first.layer.source, &other.source);
+        declaration.warnings.push(format!(
+            "{first} and {other} differ on state, expires, type or initial, so the entry is neither created nor deleted"
+        ));
+    }
 
     let mut ignored = BTreeSet::new();
     for entry in equals {

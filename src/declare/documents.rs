@@ -31,13 +31,19 @@ impl fmt::Display for DocumentError {
     }
 }
 
-#[derive(Debug)]
 struct Parameter {
     /// Of its name and its text.
     digest: String,
     /// As a file holds it.
     text: String,
     document: Result<Arc<Document>, DocumentError>,
+}
+
+/// Without the text, which may hold user data.
+impl fmt::Debug for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.document.fmt(f)
+    }
 }
 
 /// Parsed documents, the broken ones included.

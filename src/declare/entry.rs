@@ -25,6 +25,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// All that documents must agree on before the entry is created or deleted.
+    pub fn makings(&self) -> impl PartialEq {
+        (self.present, self.expires, self.layer.values.get(&Field::Type.into()), &self.initial)
+    }
+
     pub fn is_exact(&self, field: Field) -> bool {
         let ownership = self.layer.ownership.get(&field).copied().unwrap_or(Ownership::default_of(field));
         ownership == Ownership::Exact && self.layer.collections.contains(&field)

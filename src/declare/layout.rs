@@ -75,13 +75,7 @@ impl Layout {
     }
 
     /// The comma that follows a member of a flow collection, past any comments.
-    pub fn comma_after(&self, mut at: usize) -> Option<usize> {
-        loop {
-            at = self.len() - self[at..].trim_start().len();
-            match self[at..].chars().next()? {
-                '#' => at = self.line_end(at),
-                c => return (c == ',').then_some(at),
-            }
-        }
+    pub fn comma_after(&self, at: usize) -> Option<usize> {
+        Some(yaml::next_token(self, at)).filter(|next| self[*next..].starts_with(','))
     }
 }

@@ -95,7 +95,7 @@ impl Live<'_> {
         Ok(())
     }
 
-    /// An instance's list replaces the weaker ones, so it starts as what they say. What only a tag
+    /// An instance's exact list replaces the weaker ones, so it starts as what they say. What only a tag
     /// asks for is not carried over: here it would be enforced.
     fn start_list(
         &self,
@@ -104,7 +104,7 @@ impl Live<'_> {
         declaration: &Declaration,
         field: Field,
     ) -> Parsed<()> {
-        if self.principal.is_some() || editor.get(list).is_some() {
+        if self.principal.is_some() || !declaration.exact.contains_key(&field) || editor.get(list).is_some() {
             return Ok(());
         }
         let kept = declaration.values.iter().filter(|(path, declared)| {

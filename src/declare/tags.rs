@@ -32,7 +32,7 @@ pub fn read(tags: &Tags, kind: Kind, warnings: &mut Vec<String>) -> Vec<Layer> {
         if name == "version" {
             warnings.push(format!("every {TAG_PREFIX} tag is dropped: {message}"));
             return Vec::new();
-        } else if RESTRAINTS.iter().any(|setting| name.starts_with(setting)) {
+        } else if closest(name.split('.').next().unwrap_or(name), RESTRAINTS).is_some() {
             mode = Mode::Report;
             warnings.push(format!("tag {key} is dropped, and what tags declare is only reported: {message}"));
         } else {

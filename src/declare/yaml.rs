@@ -90,6 +90,15 @@ pub fn mark_length(text: &str) -> usize {
     text.len() - text.trim_start_matches('\u{feff}').len()
 }
 
+/// Where the text goes on after `at`, past white space and comments.
+pub fn next_token(text: &str, at: usize) -> usize {
+    let mut rest = text[at..].trim_start();
+    while rest.starts_with('#') {
+        rest = rest.split_once('\n').map_or("", |(_, below)| below.trim_start());
+    }
+    text.len() - rest.len()
+}
+
 pub fn is_json(text: &str) -> bool {
     serde_json::from_str::<serde::de::IgnoredAny>(&text[mark_length(text)..]).is_ok()
 }
@@ -259,7 +268,11 @@ impl<'a> Loader<'a> {
         loop {
             match self.next()? {
                 (Event::SequenceEnd | Event::MappingEnd, span) => {
-                    let at = self.bytes(span).start;
+                    let mut at = self.bytes(span).start;
+                    // After a trailing comma, the parser gives the comma's place for the brace's.
+                    if !span.is_empty() && self.text[at..].starts_with(',') {
+                        at = next_token(self.text, at + 1);
+                    }
                     parent.flow = !span.is_empty() && self.text[at..].starts_with([']', '}']);
                     let last = children.last().map_or(at, |child| child.span.end);
                     parent.span.end = if parent.flow { at + 1 } else { last };
