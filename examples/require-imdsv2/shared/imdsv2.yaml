@@ -1,0 +1,6 @@
+# Start with `mode: report` to see which instances would change.
+match:
+  instances: ["*"]
+instance:
+  metadataOptions:
+    httpTokens: required
