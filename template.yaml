@@ -232,7 +232,6 @@ Resources:
                   - ec2:ModifyInstanceMetadataOptions
                   - ec2:MonitorInstances
                   - ec2:ReplaceIamInstanceProfileAssociation
-                  - ec2:StartInstances
                   - ec2:StopInstances
                   - ec2:UnmonitorInstances
                 Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
@@ -248,6 +247,14 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:network-interface/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:volume/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+              # A start is also checked against an instance's licence configuration and host resource group.
+              - Sid: Start
+                Effect: Allow
+                Action: ec2:StartInstances
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                  - !Sub arn:${AWS::Partition}:license-manager:${AWS::Region}:*:license-configuration:*
+                  - !Sub arn:${AWS::Partition}:resource-groups:${AWS::Region}:*:group/*
               # EC2 makes this grant in the caller's name. Without it, an instance whose volumes use a
               # customer managed key would stop and never start again.
               - Sid: StartWithEncryptedVolumes
