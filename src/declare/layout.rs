@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, Range};
 
-use super::yaml::{self, Node};
+use super::yaml::{self, Content, Node, Sharing};
 
 #[derive(Debug, Clone)]
 pub struct Layout(pub String);
@@ -52,6 +52,21 @@ impl Layout {
         match self[end..].find('\n') {
             Some(length) => start..end + length + 1,
             None => self[..start].strip_suffix(self.newline()).map_or(start, str::len)..end,
+        }
+    }
+
+    /// Whether a `#` stands in `node` that is no part of a key or a value.
+    pub fn has_comments(&self, node: &Node) -> bool {
+        self[node.span.clone()].matches('#').count() > self.hashes_in_scalars(node)
+    }
+
+    fn hashes_in_scalars(&self, node: &Node) -> usize {
+        let count = |node| self.hashes_in_scalars(node);
+        match &node.content {
+            _ if matches!(node.sharing, Sharing::Alias | Sharing::Merged) => 0,
+            Content::List(items) => items.iter().map(count).sum(),
+            Content::Map(pairs) => pairs.iter().map(|(key, value)| count(key) + count(value)).sum(),
+            _ => self[node.span.clone()].matches('#').count(),
         }
     }
 

@@ -51,7 +51,7 @@ impl Editor {
     pub fn set(&mut self, route: &[Step], value: Json) -> Parsed<()> {
         let Some((Step::Key(name), above)) = route.split_last() else { return Err(unsafe_edit()) };
         let is_void = |node: &Node| match &node.content {
-            Content::Map(pairs) => pairs.is_empty() && !self.text[node.span.clone()].contains('#'),
+            Content::Map(pairs) => pairs.is_empty() && !self.text.has_comments(node),
             _ => node.is_null(),
         };
         if self.get(above).is_none_or(is_void) {
@@ -70,7 +70,7 @@ impl Editor {
     pub fn push(&mut self, list: &[Step], item: Json) -> Parsed<()> {
         let Some(node) = self.get(list) else { return self.set(list, json!([item])) };
         if !matches!(&node.content, Content::List(items) if !items.is_empty()) {
-            if self.text[node.span.clone()].contains(" #") {
+            if self.text.has_comments(node) {
                 return Err(node.fault("it would have to become a list, and lose its comments: make it one"));
             }
             return self.set(list, node.items().iter().map(plain).chain([item]).collect());

@@ -230,6 +230,20 @@ fn an_expiry_is_never_dropped_in_silence() {
 }
 
 #[test]
+fn one_value_becomes_a_list_unless_that_would_lose_a_comment() {
+    let policy = |name| (name, Value::Scope(Scope::Cluster));
+    let now = [policy("accessPolicies.A"), policy("accessPolicies.B")];
+    for (scope, is_refused) in
+        [("'namespace:a #b'\n    policyArn: A", false), ("cluster # why\n    policyArn: A", true)]
+    {
+        let text =
+            format!("accessEntries:\n  principalArn: DEV\n  accessPolicies:\n    accessScope: {scope}");
+        let (edited, refused) = accept_entry(&[(TEAM, &text)], Some(&now), &[path("accessPolicies.B")]);
+        assert_eq!((edited.is_empty(), refused.contains("comments")), (is_refused, is_refused));
+    }
+}
+
+#[test]
 fn a_changed_type_takes_the_other_fields_with_it() {
     let now = [
         ("type", Value::text("EC2_LINUX")),
