@@ -1,3 +1,4 @@
 mod declarations;
 mod routing;
 mod sandbox;
+mod template;

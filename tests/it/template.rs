@@ -1,0 +1,199 @@
+//! `template.yaml`, held against the code and the docs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use undrift::model::{Mode, Settings};
+use undrift::sandbox::{FUNCTION_ROLE, Queue, Rule, Stack, TOPIC_ARN};
+
+use crate::routing::samples;
+
+/// The parameters that set a number of the function's, and the variable of each.
+const NUMBERS: [(&str, &str); 6] = [
+    ("MaxChangesPerSweep", "UNDRIFT_MAX_CHANGES"),
+    ("MaxRestarts", "UNDRIFT_MAX_RESTARTS"),
+    ("SweepMinutes", "UNDRIFT_SWEEP_MINUTES"),
+    ("ApiShare", "UNDRIFT_API_SHARE"),
+    ("EksRate", "UNDRIFT_EKS_RATE"),
+    ("HistoryDays", "UNDRIFT_HISTORY_DAYS"),
+];
+
+/// IAM takes one string wherever it takes a list.
+fn strings(value: &Value) -> Vec<&str> {
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    items.iter().map(|item| item.as_str().unwrap()).collect()
+}
+
+fn statements(stack: &Stack) -> &[Value] {
+    let role = &stack.resources["Role"]["Properties"];
+    assert_eq!(role.get("ManagedPolicyArns"), None);
+    let [policy] = role["Policies"].as_array().unwrap().as_slice() else { panic!("one policy is expected") };
+    policy["PolicyDocument"]["Statement"].as_array().unwrap()
+}
+
+fn allowed(stack: &Stack) -> BTreeSet<&str> {
+    assert!(statements(stack).iter().all(|statement| statement["Effect"] == "Allow"));
+    statements(stack).iter().flat_map(|statement| strings(&statement["Action"])).collect()
+}
+
+fn resources_of<'a>(stack: &'a Stack, action: &str) -> Vec<&'a str> {
+    let allowing = statements(stack).iter().filter(|it| strings(&it["Action"]).contains(&action));
+    allowing.flat_map(|statement| strings(&statement["Resource"])).collect()
+}
+
+fn settings(variables: &BTreeMap<String, String>) -> Settings {
+    Settings::read(|name| variables.get(name).cloned()).unwrap()
+}
+
+#[test]
+fn each_sample_matches_one_rule_and_each_pattern_has_a_sample() {
+    let stack = Stack::default();
+    let mut unused: Vec<_> = stack.rules.iter().filter(|rule| rule.pattern.is_some()).collect();
+    for (name, event) in samples("") {
+        assert_eq!(stack.rules.iter().filter(|rule| rule.matches(&event)).count(), 1, "{name}");
+        unused.retain(|rule| !rule.matches(&event));
+    }
+    assert!(unused.is_empty(), "{unused:?}");
+}
+
+#[test]
+fn unrelated_events_match_no_rule() {
+    let stack = Stack::default();
+    for (name, event) in samples("unrelated/") {
+        assert!(!stack.matches(&event), "{name}");
+    }
+}
+
+#[test]
+fn a_sample_sent_through_put_events_matches_no_rule() {
+    let stack = Stack::default();
+    for (name, mut event) in samples("") {
+        event["source"] = "custom.application".into();
+        assert!(!stack.matches(&event), "{name}");
+    }
+}
+
+#[test]
+fn patterns_fit_the_default_quota() {
+    for Rule { name, pattern, .. } in Stack::default().rules {
+        assert!(pattern.unwrap_or_default().to_string().len() <= 2048, "{name}");
+    }
+}
+
+#[test]
+fn only_listings_are_allowed_on_every_resource() {
+    let stack = Stack::default();
+    for action in allowed(&stack) {
+        let lists = action.contains(":Describe") || action.contains(":List");
+        assert!(lists || !resources_of(&stack, action).contains(&"*"), "{action}");
+    }
+}
+
+#[test]
+fn the_prefix_moves_the_rule_the_rights_and_the_settings_together() {
+    let stack = Stack::with(&[("Prefix", "/undrift-staging")]);
+    let heard: Vec<_> = [samples(""), samples("unrelated/")]
+        .concat()
+        .into_iter()
+        .filter(|(_, event)| event["source"] == "aws.ssm" && stack.matches(event))
+        .map(|(name, _)| name)
+        .collect();
+    assert_eq!(heard, ["unrelated/other-parameter"]);
+    let path = "arn:aws:ssm:us-east-1:123456789012:parameter/undrift-staging";
+    assert_eq!(resources_of(&stack, "ssm:GetParametersByPath"), [path, &format!("{path}/*")]);
+    assert_eq!(settings(&stack.environment).prefix, "/undrift-staging");
+    let name = &stack.resources["SettingsParameter"]["Properties"]["Name"];
+    assert_eq!(*name, format!("/undrift-staging/{}", Settings::PARAMETER));
+}
+
+#[test]
+fn the_queues_are_encrypted_and_deny_all_but_the_stacks_rules_and_role() {
+    let operator = "arn:aws:iam::123456789012:role/ops";
+    for (parameters, also) in [(&[][..], FUNCTION_ROLE), (&[("OperatorRoles", operator)], operator)] {
+        let stack = Stack::with(parameters);
+        for queue in ["EventQueue", "SweepQueue", "DeadLetterQueue"] {
+            assert_eq!(stack.resources[queue]["Properties"]["SqsManagedSseEnabled"], true, "{queue}");
+        }
+        let policy = &stack.resources["QueuePolicy"]["Properties"];
+        let polled: Vec<_> = stack.sources.iter().map(|source| source.queue.url()).collect();
+        assert_eq!(strings(&policy["Queues"]), polled);
+        let denial = &policy["PolicyDocument"]["Statement"][1];
+        assert_eq!((&denial["Effect"], &denial["Principal"]), (&json!("Deny"), &json!("*")));
+        let unless = &denial["Condition"];
+        let rules: Vec<_> = stack.rules.iter().map(Rule::arn).collect();
+        assert_eq!(strings(&unless["ArnNotEquals"]["aws:SourceArn"]), rules);
+        assert_eq!(unless["ArnNotEquals"]["aws:PrincipalArn"], FUNCTION_ROLE);
+        assert_eq!(strings(&unless["ArnNotLike"]["aws:PrincipalArn"]), [also]);
+        assert!(stack.sources.iter().all(|source| source.visibility_timeout > stack.timeout));
+    }
+}
+
+#[test]
+fn the_templates_defaults_are_the_codes() {
+    let deployed = settings(&Stack::default().environment);
+    let expected = Settings {
+        table: Some(deployed.table.clone().unwrap()),
+        queue_url: Some(Queue::Event.url()),
+        sweep_queue_url: Some(Queue::Sweep.url()),
+        topic_arn: Some(TOPIC_ARN.into()),
+        role_arn: Some(FUNCTION_ROLE.into()),
+        ..settings(&BTreeMap::new())
+    };
+    assert_eq!(deployed, expected);
+}
+
+#[test]
+fn each_number_has_the_range_that_the_code_accepts() {
+    for (parameter, variable) in NUMBERS {
+        let limit = |name| Stack::template()["Parameters"][parameter][name].as_i64().unwrap();
+        let (least, most) = (limit("MinValue"), limit("MaxValue"));
+        for (number, accepted) in [(least - 1, false), (least, true), (most, true), (most + 1, false)] {
+            let variables = Stack::with(&[(parameter, &number.to_string())]).environment;
+            assert_eq!(variables[variable], number.to_string());
+            let read = Settings::read(|name| variables.get(name).cloned());
+            assert_eq!(read.is_ok(), accepted, "{parameter} = {number}");
+        }
+    }
+}
+
+#[test]
+fn the_cli_is_given_the_functions_settings() {
+    let numbers: Vec<_> = (11..).zip(NUMBERS).map(|(n, (parameter, _))| (parameter, n.to_string())).collect();
+    let mut parameters = vec![("Prefix", "/ops"), ("Mode", "report"), ("TrustTags", "true")];
+    parameters.extend(numbers.iter().map(|(parameter, number)| (*parameter, number.as_str())));
+    let stack = Stack::with(&parameters);
+    let stored = stack.resources["SettingsParameter"]["Properties"]["Value"].as_str().unwrap();
+    let stored: BTreeMap<String, String> = serde_json::from_str(stored).unwrap();
+
+    assert_eq!(stored["version"], "1");
+    let function = settings(&stack.environment);
+    assert_eq!((function.mode, function.trust_tags), (Mode::Report, true));
+    let expected = Settings {
+        dead_letter_url: Some(Queue::DeadLetter.url()),
+        rules: stack.rules.iter().map(|rule| rule.name.clone()).collect(),
+        ..function
+    };
+    assert_eq!(settings(&stored), expected);
+}
+
+#[test]
+fn the_dashboard_is_json_and_shows_every_alarm() {
+    let resources = Stack::default().resources;
+    let body = resources["Dashboard"]["Properties"]["DashboardBody"].as_str().unwrap();
+    let dashboard: Value = serde_json::from_str(body).unwrap();
+    let alarms = resources.as_object().unwrap().values().filter(|it| it["Type"] == "AWS::CloudWatch::Alarm");
+    assert_eq!(strings(&dashboard["widgets"][0]["properties"]["alarms"]).len(), alarms.count());
+}
+
+#[test]
+fn the_docs_give_each_parameter_with_its_default() {
+    let page = std::fs::read_to_string("docs/deploying.md").unwrap();
+    for (name, parameter) in Stack::template()["Parameters"].as_object().unwrap() {
+        let default = match &parameter["Default"] {
+            Value::String(text) if text.is_empty() => "none".into(),
+            Value::String(text) => format!("`{text}`"),
+            number => number.to_string(),
+        };
+        assert!(page.contains(&format!("| `{name}` | {default} |")), "{name} = {default}");
+    }
+}
