@@ -5,9 +5,15 @@
 //! them, and may change in any release.
 
 #[doc(hidden)]
+pub mod aws;
+#[doc(hidden)]
 pub mod declare;
 #[doc(hidden)]
+pub mod engine;
+#[doc(hidden)]
 pub mod model;
+#[doc(hidden)]
+pub mod plan;
 #[doc(hidden)]
 pub mod route;
 #[doc(hidden)]

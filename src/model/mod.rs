@@ -25,6 +25,6 @@ pub use path::{Path, PathError, Pattern, closest};
 pub use report::{Change, Outcome, Reason, Report, ResourceReport, Status};
 pub use settings::{Settings, SettingsError};
 pub use target::{Cause, Target, TargetError, Trigger};
-pub use text::{digest, printable};
+pub use text::{digest, printable, printable_json};
 pub use value::{Scope, Secret, State, Tags, Value};
 pub use write::{EntryWrite, InstanceWrite};

@@ -2,3 +2,5 @@ mod declarations;
 mod routing;
 mod sandbox;
 mod template;
+mod tour;
+mod world;

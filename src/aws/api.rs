@@ -1,0 +1,62 @@
+//! The table of every call that undrift makes. Tests hold the template's role against it.
+
+macro_rules! apis {
+    ($($user:ident $service:literal: $($api:ident)*;)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Api { $($($api,)*)* }
+
+        impl Api {
+            pub const ALL: &[Self] = &[$($(Self::$api,)*)*];
+
+            /// Who calls it, the service's prefix in IAM, and the call's name.
+            fn row(self) -> (User, &'static str, &'static str) {
+                match self { $($(Self::$api => (User::$user, $service, stringify!($api)),)*)* }
+            }
+        }
+    };
+}
+
+#[derive(PartialEq)]
+enum User {
+    Both,
+    Cli,
+}
+
+apis! {
+    Both "ec2":
+        DescribeInstances DescribeInstanceAttribute DescribeInstanceCreditSpecifications
+        DescribeIamInstanceProfileAssociations DescribeSecurityGroups DescribeInstanceTypes
+        CreateTags DeleteTags ModifyInstanceAttribute ModifyNetworkInterfaceAttribute
+        ModifyInstanceMetadataOptions ModifyInstanceCreditSpecification ModifyInstanceMaintenanceOptions
+        MonitorInstances UnmonitorInstances AssociateIamInstanceProfile DisassociateIamInstanceProfile
+        ReplaceIamInstanceProfileAssociation StopInstances StartInstances;
+    Both "eks":
+        ListClusters ListAccessEntries DescribeAccessEntry ListAssociatedAccessPolicies
+        CreateAccessEntry UpdateAccessEntry DeleteAccessEntry AssociateAccessPolicy
+        DisassociateAccessPolicy TagResource UntagResource;
+    Both "ssm": GetParameters GetParametersByPath;
+    Both "sqs": SendMessageBatch ChangeMessageVisibility;
+    Both "dynamodb": BatchGetItem PutItem DeleteItem Query;
+    Both "sns": Publish;
+    Both "iam": ListRoles ListUsers;
+    Both "cloudformation": DescribeStackResource;
+}
+
+impl Api {
+    pub fn used_by_function(self) -> bool {
+        self.row().0 != User::Cli
+    }
+
+    pub fn service(self) -> &'static str {
+        self.row().1
+    }
+
+    pub fn name(self) -> &'static str {
+        self.row().2
+    }
+
+    pub fn iam_action(self) -> String {
+        let name = if self == Self::SendMessageBatch { "SendMessage" } else { self.name() };
+        format!("{}:{name}", self.service())
+    }
+}

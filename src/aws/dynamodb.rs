@@ -1,0 +1,166 @@
+//! The table's rows.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::operation::put_item::PutItemError;
+use aws_sdk_dynamodb::types::AttributeValue::{self, N, S};
+use aws_sdk_dynamodb::types::{KeysAndAttributes, ReturnValuesOnConditionCheckFailure};
+use futures_util::future::try_join_all;
+
+use super::{Api, Aws, Failure, Fault, Key, Page};
+
+type Attributes = HashMap<String, AttributeValue>;
+
+#[derive(Debug, Clone)]
+pub(super) struct Row {
+    pub key: Key,
+    pub version: u32,
+    /// Random, so that a writer whose reply was lost can recognise its own write.
+    pub revision: String,
+    /// JSON.
+    pub data: String,
+    /// Seconds since the epoch, for the table's TTL.
+    pub expires: i64,
+}
+
+impl Row {
+    fn of(item: &Attributes) -> Self {
+        let text = |name| match item.get(name) {
+            Some(S(text) | N(text)) => text.clone(),
+            _ => String::new(),
+        };
+        Self {
+            key: Key::new(text("pk"), text("sk")),
+            version: text("v").parse().unwrap_or_default(),
+            revision: text("rev"),
+            data: text("data"),
+            expires: text("expires").parse().unwrap_or(i64::MAX),
+        }
+    }
+
+    fn attributes(&self) -> Attributes {
+        let mut item = key_attributes(&self.key);
+        item.extend([
+            ("v".into(), N(self.version.to_string())),
+            ("rev".into(), S(self.revision.clone())),
+            ("data".into(), S(self.data.clone())),
+            ("expires".into(), N(self.expires.to_string())),
+        ]);
+        item
+    }
+}
+
+fn key_attributes(key: &Key) -> Attributes {
+    [("pk".into(), S(key.pk.clone())), ("sk".into(), S(key.sk.clone()))].into()
+}
+
+impl Aws {
+    fn dynamodb(&self) -> &Client {
+        self.shared.dynamodb.get_or_init(|| Client::new(&self.shared.config))
+    }
+
+    pub(super) async fn get_rows(&self, table: &str, keys: &[Key]) -> Result<Vec<Row>, Failure> {
+        Ok(try_join_all(keys.chunks(100).map(|keys| self.get_batch(table, keys))).await?.concat())
+    }
+
+    async fn get_batch(&self, table: &str, keys: &[Key]) -> Result<Vec<Row>, Failure> {
+        let mut wanted = Vec::from_iter(keys.iter().map(key_attributes));
+        let mut rows = Vec::new();
+        let mut fruitless = 0;
+        while fruitless < 4 {
+            let asked = wanted.len();
+            let batch = KeysAndAttributes::builder().set_keys(Some(wanted)).consistent_read(true).build();
+            let request =
+                self.dynamodb().batch_get_item().request_items(table, batch.expect("the keys are set"));
+            let output = self.call(Api::BatchGetItem, || request.clone().send()).await?;
+            rows.extend(
+                output
+                    .responses
+                    .into_iter()
+                    .flat_map(HashMap::into_values)
+                    .flatten()
+                    .map(|item| Row::of(&item)),
+            );
+            wanted = output
+                .unprocessed_keys
+                .into_iter()
+                .flat_map(HashMap::into_values)
+                .flat_map(|rest| rest.keys)
+                .collect();
+            if wanted.is_empty() {
+                return Ok(rows);
+            }
+            fruitless += u32::from(wanted.len() == asked);
+            self.dither(Duration::from_millis(20 << fruitless)).await;
+        }
+        Err(Failure::new(Api::BatchGetItem, Fault::Throttled, "some keys were left unread"))
+    }
+
+    /// Where the row's revision is not the one expected, the inner error holds what is there.
+    pub(super) async fn swap_row(
+        &self,
+        table: &str,
+        row: &Row,
+        expected: Option<&str>,
+    ) -> Result<Result<(), Option<Row>>, Failure> {
+        let request = self
+            .dynamodb()
+            .put_item()
+            .table_name(table)
+            .set_item(Some(row.attributes()))
+            .expression_attribute_values(":new", S(row.revision.clone()))
+            .return_values_on_condition_check_failure(ReturnValuesOnConditionCheckFailure::AllOld);
+        let request = match expected {
+            Some(old) => request
+                .condition_expression("rev = :old OR rev = :new")
+                .expression_attribute_values(":old", S(old.into())),
+            None => request.condition_expression("attribute_not_exists(pk) OR rev = :new"),
+        };
+        self.call(Api::PutItem, || async {
+            let Err(error) = request.clone().send().await else { return Ok(Ok(())) };
+            match error.as_service_error() {
+                Some(PutItemError::ConditionalCheckFailedException(lost)) => {
+                    Ok(Err(lost.item().map(Row::of)))
+                }
+                _ => Err(error),
+            }
+        })
+        .await
+    }
+
+    pub(super) async fn put_row(&self, table: &str, row: &Row) -> Result<(), Failure> {
+        let request = self.dynamodb().put_item().table_name(table).set_item(Some(row.attributes()));
+        self.call(Api::PutItem, || request.clone().send()).await.map(drop)
+    }
+
+    pub(super) async fn delete_row(&self, table: &str, key: &Key) -> Result<(), Failure> {
+        let request = self.dynamodb().delete_item().table_name(table).set_key(Some(key_attributes(key)));
+        self.call(Api::DeleteItem, || request.clone().send()).await.map(drop)
+    }
+
+    pub(super) async fn query_rows(
+        &self,
+        table: &str,
+        pk: &str,
+        [from, to]: [&str; 2],
+        limit: i32,
+        after: Option<String>,
+    ) -> Result<Page<Row>, Failure> {
+        let request = self
+            .dynamodb()
+            .query()
+            .table_name(table)
+            .key_condition_expression("pk = :pk AND sk BETWEEN :first AND :last")
+            .expression_attribute_values(":pk", S(pk.into()))
+            .expression_attribute_values(":first", S(from.into()))
+            .expression_attribute_values(":last", S(to.into()))
+            .consistent_read(true)
+            .limit(limit)
+            .set_exclusive_start_key(after.map(|sk| key_attributes(&Key::new(pk, sk))));
+        let output = self.call(Api::Query, || request.clone().send()).await?;
+        let next = output.last_evaluated_key().map(|key| Row::of(key).key.sk);
+        Ok(Page::new(output.items().iter().map(Row::of).collect(), next))
+    }
+}

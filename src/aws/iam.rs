@@ -1,0 +1,28 @@
+//! The account's principals.
+
+use aws_sdk_iam::Client;
+use jiff::Timestamp;
+
+use super::{Api, Aws, Failure, Page, timestamp};
+
+impl Aws {
+    /// The ARN of every role and user, with when it was created. Listing takes a call for each
+    /// thousand, where asking would take one for each entry.
+    pub async fn iam_principals(&self) -> Result<Vec<(String, Timestamp)>, Failure> {
+        let iam = Client::new(&self.shared.config);
+        let roles = Page::all(async |marker| {
+            let request = iam.list_roles().max_items(1000).set_marker(marker);
+            let output = self.call(Api::ListRoles, || request.clone().send()).await?;
+            let roles = output.roles.into_iter().map(|role| (role.arn, timestamp(Some(&role.create_date))));
+            Ok(Page::new(roles.collect(), output.marker))
+        });
+        let users = Page::all(async |marker| {
+            let request = iam.list_users().max_items(1000).set_marker(marker);
+            let output = self.call(Api::ListUsers, || request.clone().send()).await?;
+            let users = output.users.into_iter().map(|user| (user.arn, timestamp(Some(&user.create_date))));
+            Ok(Page::new(users.collect(), output.marker))
+        });
+        let (roles, users) = tokio::try_join!(biased; roles, users)?;
+        Ok([roles, users].concat())
+    }
+}

@@ -1,0 +1,196 @@
+//! Every call to AWS: one file a service. No SDK type gets past this module.
+
+mod api;
+mod cloudformation;
+mod dynamodb;
+mod ec2;
+mod ec2_write;
+mod eks;
+mod failure;
+mod https;
+mod iam;
+mod lambda;
+mod pace;
+mod sns;
+mod sqs;
+mod ssm;
+mod store;
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use aws_config::retry::RetryConfig;
+use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_smithy_async::time::SharedTimeSource;
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use aws_smithy_runtime_api::client::result::SdkError;
+use aws_smithy_types::DateTime;
+use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+pub use aws_types::SdkConfig;
+use jiff::Timestamp;
+
+pub use self::api::Api;
+pub use self::ec2::Selection;
+pub use self::failure::{Failure, Fault};
+pub use self::lambda::function_config;
+pub use self::pace::Pace;
+pub use self::sns::Notification;
+pub use self::ssm::Parameter;
+pub use self::store::{Item, Key, Rows, Stored};
+use crate::model::Settings;
+
+const ATTEMPTS: u32 = 3;
+
+/// A handle on one account and Region. Clones share their clients, and each has its own deadline.
+#[derive(Clone)]
+pub struct Aws {
+    shared: Rc<Shared>,
+    deadline: Timestamp,
+    pace: Pace,
+}
+
+struct Shared {
+    config: SdkConfig,
+    clock: SharedTimeSource,
+    random: RefCell<fastrand::Rng>,
+    call_timeout: Duration,
+    table: Option<String>,
+    /// Stands in for the table where there is none.
+    memory: RefCell<store::Memory>,
+    pacer: pace::Pacer,
+    // Built on first use, since a cold start should pay only for the services that it calls.
+    ec2: OnceCell<aws_sdk_ec2::Client>,
+    eks: OnceCell<aws_sdk_eks::Client>,
+    ssm: OnceCell<aws_sdk_ssm::Client>,
+    sqs: OnceCell<aws_sdk_sqs::Client>,
+    sns: OnceCell<aws_sdk_sns::Client>,
+    dynamodb: OnceCell<aws_sdk_dynamodb::Client>,
+}
+
+/// One page of a list, and the token that leads to the next.
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<String>,
+}
+
+impl<T> Page<T> {
+    fn new(items: Vec<T>, next: Option<String>) -> Self {
+        Self { items, next: next.filter(|token| !token.is_empty()) }
+    }
+
+    /// Reads to the end. A page may be empty and still lead on.
+    async fn all(read: impl AsyncFn(Option<String>) -> Result<Self, Failure>) -> Result<Vec<T>, Failure> {
+        let mut page = read(None).await?;
+        let mut items = page.items;
+        while page.next.is_some() {
+            page = read(page.next).await?;
+            items.append(&mut page.items);
+        }
+        Ok(items)
+    }
+}
+
+impl Aws {
+    /// The clock is the config's time source, and all randomness comes from `seed`.
+    pub fn new(config: &SdkConfig, settings: &Settings, seed: u64) -> Self {
+        // Retries and timeouts are ours, so that each attempt is paced and meets the deadline.
+        let config = config
+            .to_builder()
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(TimeoutConfig::disabled())
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+            .build();
+        let shared = Shared {
+            clock: config.time_source().unwrap_or_default(),
+            config,
+            random: RefCell::new(fastrand::Rng::with_seed(seed)),
+            call_timeout: settings.call_timeout,
+            table: settings.table.clone(),
+            memory: RefCell::default(),
+            pacer: pace::Pacer::new(settings),
+            ec2: OnceCell::new(),
+            eks: OnceCell::new(),
+            ssm: OnceCell::new(),
+            sqs: OnceCell::new(),
+            sns: OnceCell::new(),
+            dynamodb: OnceCell::new(),
+        };
+        Self { shared: Rc::new(shared), deadline: Timestamp::MAX, pace: Pace::Alone }
+    }
+
+    /// A handle whose calls all end by `deadline`.
+    pub fn until(&self, deadline: Timestamp) -> Self {
+        Self { deadline: deadline.min(self.deadline), ..self.clone() }
+    }
+
+    pub fn paced(&self, pace: Pace) -> Self {
+        Self { pace, ..self.clone() }
+    }
+
+    pub fn region(&self) -> &str {
+        self.shared.config.region().map_or("", AsRef::as_ref)
+    }
+
+    pub fn now(&self) -> Timestamp {
+        Timestamp::try_from(self.shared.clock.now()).expect("the clock is within years -9999 to 9999")
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.now().duration_until(self.deadline).try_into().unwrap_or_default()
+    }
+
+    pub fn nonce(&self) -> String {
+        format!("{:012x}", self.shared.random.borrow_mut().u64(..1 << 48))
+    }
+
+    /// Sleeps for between half of `wait` and all of it, so that rivals fall out of step.
+    pub async fn dither(&self, wait: Duration) {
+        let part = 0.5 + self.shared.random.borrow_mut().f64() / 2.0;
+        tokio::time::sleep(wait.mul_f64(part).min(self.time_left())).await;
+    }
+
+    async fn call<T, E, F>(&self, api: Api, send: impl Fn() -> F) -> Result<T, Failure>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        F: Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+    {
+        let mut attempt = 1;
+        loop {
+            match self.call_once(api, &send).await {
+                Err(failure) if failure.is_worth_repeating() && attempt < ATTEMPTS => {
+                    let base = if failure.fault == Fault::Throttled { 500 } else { 50 };
+                    self.dither(Duration::from_millis(base << attempt)).await;
+                    attempt += 1;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn call_once<T, E, F>(&self, api: Api, send: impl Fn() -> F) -> Result<T, Failure>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        F: Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+    {
+        self.admit(api).await?;
+        let timeout = self.shared.call_timeout.min(self.time_left());
+        if timeout.is_zero() {
+            return Err(Failure::out_of_time(api));
+        }
+        let failure = match tokio::time::timeout(timeout, Box::pin(send())).await {
+            Ok(Ok(output)) => return Ok(output),
+            Ok(Err(error)) => Failure::of(api, &error),
+            Err(_) => Failure::new(api, Fault::Unavailable, format!("no answer in {timeout:.1?}")),
+        };
+        if failure.fault == Fault::Throttled {
+            self.shared.pacer.back_off(api);
+        }
+        Err(failure)
+    }
+}
+
+fn timestamp(time: Option<&DateTime>) -> Timestamp {
+    time.and_then(|time| Timestamp::from_nanosecond(time.as_nanos()).ok()).unwrap_or(Timestamp::UNIX_EPOCH)
+}

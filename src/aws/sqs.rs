@@ -1,0 +1,48 @@
+//! The stack's own queues.
+
+use std::time::Duration;
+
+use aws_sdk_sqs::Client;
+use aws_sdk_sqs::types::SendMessageBatchRequestEntry;
+
+use super::{Api, Aws, Failure, Fault};
+
+/// SQS delays a message for no longer.
+const LONGEST_DELAY: u64 = 900;
+
+impl Aws {
+    pub(super) fn sqs(&self) -> &Client {
+        self.shared.sqs.get_or_init(|| Client::new(&self.shared.config))
+    }
+
+    /// Sends each body with its delay. After a failure, some may have gone.
+    pub async fn send(&self, queue: &str, messages: &[(String, Duration)]) -> Result<(), Failure> {
+        // Ten to a batch, and a batch as a whole must fit the size of one message.
+        let largest = messages.iter().map(|(body, _)| body.len()).max().unwrap_or(1);
+        for batch in messages.chunks((250_000 / largest).clamp(1, 10)) {
+            let entries = batch.iter().enumerate().map(|(index, (body, delay))| {
+                let seconds = (delay.as_secs_f64().ceil() as u64).min(LONGEST_DELAY);
+                let entry = SendMessageBatchRequestEntry::builder().id(index.to_string()).message_body(body);
+                entry.delay_seconds(seconds as i32).build().expect("the id and the body are set")
+            });
+            let request =
+                self.sqs().send_message_batch().queue_url(queue).set_entries(Some(entries.collect()));
+            let output = self.call(Api::SendMessageBatch, || request.clone().send()).await?;
+            if let Some(failed) = output.failed().first() {
+                return Err(Failure::new(Api::SendMessageBatch, Fault::Unavailable, failed.code()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Has a received message delivered again after `delay`.
+    pub async fn redeliver(&self, queue: &str, receipt: &str, delay: Duration) -> Result<(), Failure> {
+        let request = self
+            .sqs()
+            .change_message_visibility()
+            .queue_url(queue)
+            .receipt_handle(receipt)
+            .visibility_timeout(delay.as_secs() as i32);
+        self.call_once(Api::ChangeMessageVisibility, || request.clone().send()).await.map(drop)
+    }
+}

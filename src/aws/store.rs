@@ -1,0 +1,185 @@
+//! Versioned items that change by compare-and-swap, in the table or, with none, in memory.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::dynamodb::Row;
+use super::{Api, Aws, Failure, Fault, Page};
+
+/// The version of every item's `data`.
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub pk: String,
+    pub sk: String,
+}
+
+impl Key {
+    pub fn new(pk: impl Into<String>, sk: impl Into<String>) -> Self {
+        Self { pk: pk.into(), sk: sk.into() }
+    }
+
+    /// The key of an item that has a partition to itself.
+    pub fn lone(pk: impl Into<String>) -> Self {
+        Self::new(pk, "-")
+    }
+}
+
+/// An item that is changed in place. One that was never written reads as its default.
+pub trait Item: Clone + Default + PartialEq + Serialize + DeserializeOwned {
+    /// How long it is kept after its last change.
+    const KEPT_DAYS: u32;
+}
+
+/// An item as it was last seen.
+#[derive(Debug, Clone, Default)]
+pub struct Stored<T> {
+    pub data: T,
+    revision: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Rows(BTreeMap<Key, Row>);
+
+pub(super) type Memory = BTreeMap<Key, Row>;
+
+impl Rows {
+    pub fn get<T: Item>(&self, key: &Key) -> Result<Stored<T>, Failure> {
+        stored(self.0.get(key))
+    }
+}
+
+fn stored<T: Item>(row: Option<&Row>) -> Result<Stored<T>, Failure> {
+    let Some(row) = row else { return Ok(Stored::default()) };
+    Ok(Stored { data: decode(row)?, revision: Some(row.revision.clone()) })
+}
+
+/// An item that cannot be read is an outage, never an empty item: it may be a pause or a debt.
+fn decode<T: DeserializeOwned>(row: &Row) -> Result<T, Failure> {
+    let data = match row.version {
+        VERSION => serde_json::from_str(&row.data).map_err(|error| error.to_string()),
+        other => Err(format!("it has version {other}, and this release knows version {VERSION}")),
+    };
+    data.map_err(|cause| {
+        let Key { pk, sk } = &row.key;
+        Failure::new(Api::BatchGetItem, Fault::Refused, format!("the item {pk} {sk} is unreadable: {cause}"))
+    })
+}
+
+impl Aws {
+    /// Whether what is stored outlives this process, and is seen by others.
+    pub fn has_table(&self) -> bool {
+        self.shared.table.is_some()
+    }
+
+    pub async fn read(&self, mut keys: Vec<Key>) -> Result<Rows, Failure> {
+        keys.sort();
+        keys.dedup();
+        let rows = match &self.shared.table {
+            Some(table) => self.get_rows(table, &keys).await?,
+            None => keys.iter().filter_map(|key| self.shared.memory.borrow().get(key).cloned()).collect(),
+        };
+        Ok(Rows(rows.into_iter().map(|row| (row.key.clone(), row)).collect()))
+    }
+
+    pub async fn read_one<T: Item>(&self, key: &Key) -> Result<Stored<T>, Failure> {
+        self.read(vec![key.clone()]).await?.get(key)
+    }
+
+    /// Writes `data` if the item is still as `seen`, and says whether it did. Either way `seen`
+    /// ends up current.
+    pub async fn swap<T: Item>(&self, key: &Key, seen: &mut Stored<T>, data: T) -> Result<bool, Failure> {
+        let row = self.row(key, &data, T::KEPT_DAYS);
+        let revision = Some(row.revision.clone());
+        let expected = seen.revision.as_deref();
+        let swapped = match &self.shared.table {
+            Some(table) => self.swap_row(table, &row, expected).await?,
+            None => swap_in_memory(&mut self.shared.memory.borrow_mut(), row, expected, self.now()),
+        };
+        *seen = match &swapped {
+            Ok(()) => Stored { data, revision },
+            Err(current) => stored(current.as_ref())?,
+        };
+        Ok(swapped.is_ok())
+    }
+
+    /// Applies `change` to the item, again if another writer got in first. A change that leaves
+    /// `seen` as it is makes no call.
+    pub async fn update<T: Item, R>(
+        &self,
+        key: &Key,
+        seen: &mut Stored<T>,
+        change: impl Fn(&mut T) -> R,
+    ) -> Result<R, Failure> {
+        for attempt in 0..12 {
+            let mut data = seen.data.clone();
+            let answer = change(&mut data);
+            if data == seen.data || self.swap(key, seen, data).await? {
+                return Ok(answer);
+            }
+            if attempt > 0 {
+                self.dither(Duration::from_millis(10 * attempt)).await;
+            }
+        }
+        Err(Failure::new(Api::PutItem, Fault::NotYet, format!("too many writers want the item {}", key.pk)))
+    }
+
+    /// Adds an item to a partition that is read as a list. With no table it is dropped.
+    pub async fn append(&self, key: &Key, data: &impl Serialize, kept_days: u32) -> Result<(), Failure> {
+        let Some(table) = &self.shared.table else { return Ok(()) };
+        self.put_row(table, &self.row(key, data, kept_days)).await
+    }
+
+    pub async fn remove(&self, key: &Key) -> Result<(), Failure> {
+        let Some(table) = &self.shared.table else { return Ok(()) };
+        self.delete_row(table, key).await
+    }
+
+    /// A page of the partition's items whose sort keys lie in `range`, in their order.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        pk: &str,
+        range: [&str; 2],
+        limit: i32,
+        after: Option<String>,
+    ) -> Result<Page<(Key, T)>, Failure> {
+        let Some(table) = &self.shared.table else { return Ok(Page::new(Vec::new(), None)) };
+        let page = self.query_rows(table, pk, range, limit, after).await?;
+        // DynamoDB takes days to delete what has expired.
+        let current = page.items.iter().filter(|row| row.expires > self.now().as_second());
+        let items = current.map(|row| Ok((row.key.clone(), decode(row)?))).collect::<Result<_, _>>()?;
+        Ok(Page::new(items, page.next))
+    }
+
+    fn row(&self, key: &Key, data: &impl Serialize, kept_days: u32) -> Row {
+        Row {
+            key: key.clone(),
+            version: VERSION,
+            revision: self.nonce(),
+            data: serde_json::to_string(data).expect("items are plain data"),
+            expires: self.now().as_second() + i64::from(kept_days) * 86_400,
+        }
+    }
+}
+
+fn swap_in_memory(
+    memory: &mut Memory,
+    row: Row,
+    expected: Option<&str>,
+    now: Timestamp,
+) -> Result<(), Option<Row>> {
+    let current = memory.get(&row.key);
+    if current.map(|row| row.revision.as_str()) != expected {
+        return Err(current.cloned());
+    }
+    if current.is_none() && memory.len().is_power_of_two() {
+        memory.retain(|_, row| row.expires > now.as_second());
+    }
+    memory.insert(row.key.clone(), row);
+    Ok(())
+}

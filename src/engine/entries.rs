@@ -1,0 +1,304 @@
+//! The loop for access entries.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::case::{Case, FRESH, Ledger, together};
+use super::cluster::{Cluster, Writer};
+use super::job::Ask;
+use super::ledger::lease_key;
+use super::library::Library;
+use super::run::Run;
+use crate::aws::{Failure, Fault};
+use crate::model::{
+    Entry, Field, Principal, Reason, Status, Target, Undeclared, digest, is_eks_managed, tags_of,
+};
+use crate::plan::{Birth, EntryFacts, entry_steps, plan_entry, prune, removes_admin};
+
+/// Read together.
+pub(super) const GROUP: usize = 60;
+/// Written under one lease: at a few calls each, that is well within its time.
+const WRITTEN: usize = 8;
+
+struct Subject {
+    case: Case,
+    entry: Option<Entry>,
+}
+
+struct Look<'a> {
+    subjects: Vec<Subject>,
+    cluster: Option<Cluster<'a>>,
+    ledger: Result<Ledger, Failure>,
+    began: Timestamp,
+}
+
+fn principal(ask: &Ask) -> &str {
+    if let Target::Entry { principal, .. } = &ask.target { principal } else { "" }
+}
+
+/// The one of `others` that is `arn` under another path or letter case.
+fn twin<'a>(arn: &str, mut others: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let identity = |arn| Principal::parse(arn).map(|principal| principal.identity());
+    let (name, own) = (arn.rsplit('/').next()?, identity(arn));
+    others.find(|other| {
+        *other != arn
+            && other.rsplit('/').next().is_some_and(|theirs| theirs.eq_ignore_ascii_case(name))
+            && identity(other) == own
+    })
+}
+
+impl Run<'_> {
+    pub async fn check_entries(&self, name: &str, asks: Vec<Ask>) {
+        for asks in asks.chunks(GROUP) {
+            // Most looks find nothing to write, so the lease is taken only once there is.
+            let look = self.look_at_entries(name, asks).await;
+            let again = self.mend_entries(name, look, None).await;
+            for asks in again.chunks(WRITTEN) {
+                match self.wait_for_lease(name).await {
+                    Ok(Some(writer)) => drop(
+                        self.mend_entries(name, self.look_at_entries(name, asks).await, Some(writer)).await,
+                    ),
+                    Ok(None) => self.close_busy(name, asks).await,
+                    Err(failure) => {
+                        asks.iter().for_each(|ask| self.close(Case::failed(ask.clone(), &failure)))
+                    }
+                }
+            }
+        }
+    }
+
+    async fn close_busy(&self, name: &str, asks: &[Ask]) {
+        for Subject { mut case, .. } in self.look_at_entries(name, asks).await.subjects {
+            if case
+                .plan
+                .hold_all(Reason::Busy, "another writer is at work on the cluster, and this follows it")
+            {
+                self.ask_at(self.now() + FRESH, case.ask.clone());
+            }
+            self.close(case);
+        }
+    }
+
+    async fn look_at_entries<'a>(&'a self, name: &'a str, asks: &[Ask]) -> Look<'a> {
+        let library = Library::open(self);
+        let entries = together(asks.iter().map(|ask| self.aws.entry(name, principal(ask))));
+        let (entries, documents, ledger) =
+            tokio::join!(entries, library.for_cluster(name), self.read_ledger(asks, lease_key(name)));
+        let mut subjects = Vec::from_iter(asks.iter().zip(entries).map(|(ask, entry)| {
+            let mut case = Case::with_record(ask.clone(), &ledger);
+            let entry = entry.inspect_err(|failure| case.fail(failure)).ok().flatten();
+            Subject { case, entry }
+        }));
+
+        let open = subjects.iter_mut().filter(|subject| subject.case.is_open());
+        let cluster = match documents.map(|documents| documents.cluster(name)) {
+            Ok(Ok(declaration)) => Some(Cluster::new(self, name, declaration)),
+            Ok(Err(error)) => {
+                open.for_each(|subject| subject.case.invalidate(&error));
+                self.close_broken([&error]).await;
+                None
+            }
+            Err(failure) => {
+                open.for_each(|subject| subject.case.fail(&failure));
+                None
+            }
+        };
+        if let Some(cluster) = &cluster {
+            let open = subjects.iter_mut().filter(|subject| subject.case.is_open());
+            together(open.map(async |subject| {
+                if let Err(failure) = self.plan_entry(cluster, subject, &ledger).await {
+                    subject.case.plan.drifts.clear();
+                    subject.case.fail(&failure);
+                }
+            }))
+            .await;
+            self.claim(
+                subjects.iter_mut().map(|subject| &mut subject.case).filter(|case| case.plan.has_writes()),
+            )
+            .await;
+        }
+        Look { subjects, cluster, ledger, began: library.opened }
+    }
+
+    async fn plan_entry(
+        &self,
+        cluster: &Cluster<'_>,
+        Subject { case, entry }: &mut Subject,
+        ledger: &Result<Ledger, Failure>,
+    ) -> Result<(), Failure> {
+        let arn = principal(&case.ask).to_owned();
+        let tags = entry.as_ref().map(|entry| tags_of(&entry.state)).unwrap_or_default();
+        case.declaration = cluster.declaration.entry(&arn, &tags, self.settings.trust_tags);
+        let is_listed = case.declaration.presence.is_some();
+        let is_wanted = case.declaration.presence.as_ref().is_some_and(|presence| presence.at(self.now()));
+        let is_stray = !is_listed
+            && cluster.declaration.undeclared != Undeclared::Ignore
+            && entry.as_ref().is_some_and(|entry| !is_eks_managed(&arn, &entry.state));
+        let is_prunable = is_stray && cluster.declaration.undeclared == Undeclared::Delete;
+
+        let (mut other_path, mut birth) = (None, Birth::Unknown);
+        match entry {
+            None if !is_listed => case.end(Status::Gone),
+            // EKS answers alike for a missing entry and a missing cluster, and only a list tells them apart.
+            None => match cluster.principals().await? {
+                Some(live) => {
+                    other_path = twin(
+                        &arn,
+                        live.iter().map(String::as_str).filter(|arn| !cluster.declaration.lists(arn)),
+                    )
+                }
+                None => case.end(Status::Gone),
+            },
+            Some(_) if case.declaration.is_empty() && !is_stray => case.end(Status::Unmanaged),
+            Some(entry) => {
+                if is_listed || is_prunable || case.declaration.fields().contains(&Field::AccessPolicies) {
+                    self.aws.read_policies(cluster.name, entry).await?;
+                }
+                if is_stray {
+                    other_path = twin(&arn, cluster.declaration.principals());
+                } else if is_wanted && self.thorough {
+                    birth = self.birth(&arn, &mut case.plan.warnings).await;
+                }
+            }
+        }
+        // The grace starts again with a new entry, or any edit of the cluster's documents.
+        let stay = entry
+            .as_ref()
+            .filter(|_| is_prunable)
+            .map(|entry| digest(format!("{} {} {}", entry.arn, entry.created, cluster.declaration.revision)));
+        case.record.undeclared = stay.map(|stay| {
+            case.record.undeclared.take().filter(|(_, known)| *known == stay).unwrap_or((self.now(), stay))
+        });
+        if !case.is_open() {
+            case.plan.warnings.append(&mut case.declaration.warnings);
+            return Ok(());
+        }
+
+        let facts = EntryFacts {
+            twin: other_path,
+            birth,
+            seeding: case.record.seeding,
+            replace: self.options.replace,
+            ..cluster.facts(&arn, entry.as_ref(), &case.declaration)
+        };
+        let warnings = std::mem::take(&mut case.plan.warnings);
+        case.plan = plan_entry(&facts, self.now());
+        case.plan.warnings.extend(warnings);
+        case.record.seeding &= !case.plan.drifts.is_empty();
+        self.brake(case, ledger);
+        if let Some((since, _)) = case.record.undeclared.clone().filter(|_| case.plan.deletes_entry()) {
+            if !self.aws.has_table() {
+                case.plan.hold(
+                    |drift| drift.path.field == Field::State,
+                    Reason::NoTable,
+                    "timing an undeclared entry's grace needs the stack's table",
+                );
+            }
+            prune(&mut case.plan, since, 0, self.now());
+            if case.plan.deletes_entry() && !self.options.insist {
+                prune(&mut case.plan, since, cluster.strays().await?, self.now());
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes each case, but for those that must be read again under a lease.
+    async fn mend_entries(&self, name: &str, look: Look<'_>, held: Option<Writer>) -> Vec<Ask> {
+        let Look { subjects, cluster, ledger, began } = look;
+        let (mut writing, mut settled): (Vec<_>, Vec<_>) =
+            subjects.into_iter().partition(|subject| subject.case.plan.has_writes());
+        // A new admin is made before an old one is looked at.
+        writing.sort_by_key(|subject| removes_admin(&subject.case.plan));
+        let is_last_try = held.is_some();
+        let mut writer = match held {
+            None if self.options.preview => Some(Writer::idle(self)),
+            None if !writing.is_empty() && self.now() <= began + FRESH => {
+                self.seize_lease(name, &ledger, began).await
+            }
+            held => held,
+        };
+
+        let mut again = Vec::new();
+        for (position, mut subject) in writing.into_iter().enumerate() {
+            match (&cluster, writer.as_mut().filter(|_| position < WRITTEN || self.options.preview)) {
+                (Some(cluster), Some(writer)) => self.write_entry(cluster, writer, &mut subject).await,
+                _ => {
+                    again.push(subject.case.ask);
+                    continue;
+                }
+            }
+            let Subject { case, .. } = &mut subject;
+            // Someone else was quicker to create it.
+            if case.fault == Some(Fault::Exists)
+                && !is_last_try
+                && self.save(&case.ask.target, &case.record, &mut case.kept).await.is_ok()
+            {
+                again.push(subject.case.ask);
+            } else {
+                settled.push(subject);
+            }
+        }
+        if let Some(writer) = writer {
+            self.release_lease(name, writer).await;
+        }
+        for Subject { mut case, entry } in settled {
+            // Steps are also what holds the rest of an entry whose creation is held.
+            entry_steps(&mut case.plan, entry.as_ref());
+            case.live = entry.map(|entry| entry.state);
+            self.close(case);
+        }
+        again
+    }
+
+    async fn write_entry(
+        &self,
+        cluster: &Cluster<'_>,
+        writer: &mut Writer,
+        Subject { case, entry }: &mut Subject,
+    ) {
+        let arn = principal(&case.ask).to_owned();
+        let prepared = async {
+            if let Some(entry) = entry.as_ref().filter(|_| removes_admin(&case.plan)) {
+                cluster.guard_admin(writer, entry, case).await?;
+            }
+            // A crash between the create and its policies must not lose those that are only `initial`.
+            let is_new = case.plan.creates_entry() || case.plan.replaces_entry();
+            if is_new && case.declaration.initial.keys().any(|path| path.field == Field::AccessPolicies) {
+                case.record.seeding = true;
+                self.save(&case.ask.target, &case.record, &mut case.kept).await?;
+            }
+            Ok(())
+        };
+        if let Err(failure) = prepared.await {
+            let verdict = case.suffer(&failure);
+            case.plan.rule(|_| true, &verdict);
+        }
+        let steps = entry_steps(&mut case.plan, entry.as_ref());
+        self.execute(case, &steps, async |write| writer.write(cluster.name, &arn, write).await).await;
+        case.record.seeding &= !case.plan.drifts.iter().all(|drift| drift.is_done());
+    }
+
+    /// What IAM says of a principal. It can speak only for this account.
+    pub async fn birth(&self, arn: &str, warnings: &mut Vec<String>) -> Birth {
+        if Principal::parse(arn).is_none_or(|principal| principal.account != self.engine.account) {
+            return Birth::Unknown;
+        }
+        let list = async || {
+            let principals = self.aws.iam_principals().await;
+            let principals = principals.inspect_err(|failure| {
+                warnings.push(format!("principals were not checked against IAM: {failure}"))
+            })?;
+            Ok(BTreeMap::from_iter(
+                principals.into_iter().map(|(arn, born)| (arn.to_ascii_lowercase(), born)),
+            ))
+        };
+        match self.births.get_or_init(list).await {
+            // Every real account has a role, so an empty list is no proof that this one is gone.
+            Ok(births) if !births.is_empty() => {
+                births.get(&arn.to_ascii_lowercase()).map_or(Birth::Missing, |&born| Birth::At(born))
+            }
+            _ => Birth::Unknown,
+        }
+    }
+}

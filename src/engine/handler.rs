@@ -1,0 +1,177 @@
+//! What the function does with one invocation.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent, SqsMessage};
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::job::{Ask, Job, Message, Shard};
+use super::ledger::{Pulse, pulse_key};
+use super::run::{Done, Run};
+use super::{Engine, Options};
+use crate::aws::{Item, Pace};
+use crate::model::{Target, Trigger};
+use crate::route::route;
+
+/// One batch, sorted into the work that it asks for.
+#[derive(Default)]
+struct Intake {
+    /// Whether it came from SQS, which delivers again what fails.
+    queued: bool,
+    hop: u32,
+    asks: Vec<Ask>,
+    /// Each with the position of its message.
+    shards: Vec<(usize, Shard)>,
+    ticks: BTreeSet<usize>,
+}
+
+impl Engine {
+    /// Answers an SQS batch with its failed messages, and any other event with a report.
+    pub async fn handle(&self, payload: Value, deadline: Timestamp) -> Result<Value, String> {
+        if payload["Records"][0]["eventSource"] != "aws:sqs" {
+            let mut intake = Intake::default();
+            self.take_in(&payload, 0, &mut intake)?;
+            let done = self.serve(intake, deadline).await;
+            return Ok(json!(self.report(done.checked.into_iter().map(|checked| checked.report))));
+        }
+
+        let batch = SqsEvent::deserialize(payload)
+            .map_err(|error| format!("the SQS batch is unreadable: {error}"))?;
+        let mut intake = Intake { queued: true, ..Intake::default() };
+        let mut unreadable = BTreeSet::new();
+        for (position, message) in batch.records.iter().enumerate() {
+            let body = serde_json::from_str(message.body.as_deref().unwrap_or_default())
+                .map_err(|error| error.to_string());
+            if let Err(error) = body.and_then(|body| self.take_in(&body, position, &mut intake)) {
+                self.say(
+                    "ERROR",
+                    "a message is unreadable",
+                    json!({"messageId": message.message_id, "error": error}),
+                );
+                unreadable.insert(position);
+            }
+        }
+        let failed = self.serve(intake, deadline).await.failed;
+        join_all(failed.iter().map(|&position| self.hasten(&batch.records[position], deadline))).await;
+
+        let mut response = SqsBatchResponse::default();
+        for &position in failed.union(&unreadable) {
+            response.add_failure(batch.records[position].message_id.clone().unwrap_or_default());
+        }
+        Ok(json!(response))
+    }
+
+    fn take_in(&self, body: &Value, position: usize, intake: &mut Intake) -> Result<(), String> {
+        let asks = match body.get("undrift") {
+            None => {
+                let triggers = route(body, &self.settings.prefix).map_err(|error| error.to_string())?;
+                triggers
+                    .into_iter()
+                    .filter(|trigger| self.heeds(trigger))
+                    .map(|trigger| Ask::of(trigger, self.aws.now()))
+                    .collect()
+            }
+            Some(version) if *version == Message::VERSION => {
+                let message = Message::deserialize(body).map_err(|error| error.to_string())?;
+                intake.hop = intake.hop.max(message.hop);
+                match message.job {
+                    Job::Check { asks } => asks,
+                    Job::Shard(shard) => {
+                        intake.shards.push((position, *shard));
+                        Vec::new()
+                    }
+                    Job::Tick => {
+                        intake.ticks.insert(position);
+                        Vec::new()
+                    }
+                }
+            }
+            Some(version) => {
+                return Err(format!(
+                    "it has version {version}, and this release knows version {}",
+                    Message::VERSION
+                ));
+            }
+        };
+        intake.asks.extend(asks.into_iter().map(|ask| Ask { messages: [position].into(), ..ask }));
+        Ok(())
+    }
+
+    fn heeds(&self, Trigger { target, cause, .. }: &Trigger) -> bool {
+        let differs =
+            |theirs: &Option<String>, ours: &str| theirs.as_deref().is_some_and(|theirs| theirs != ours);
+        if differs(&cause.account, &self.account) || differs(&cause.region, self.aws.region()) {
+            let details = json!({"target": target, "account": cause.account, "region": cause.region});
+            self.say("WARN", "an event from another account or Region is ignored", details);
+            return false;
+        }
+        // Our own write's echo: the invocation that wrote has already asked for another look.
+        cause.role.is_none() || cause.role != self.settings.role_arn
+    }
+
+    async fn serve(&self, intake: Intake, deadline: Timestamp) -> Done {
+        let Intake { queued, hop, mut asks, shards, ticks } = intake;
+        let options = Options::default();
+        let begin = |pace| Run::for_function(self, &options, deadline, pace, hop, queued);
+        let has_events = asks.iter().any(|ask| ask.lagging && ask.target != Target::Sweep);
+
+        let run = begin(Pace::Urgent);
+        if !ticks.is_empty() {
+            asks.extend(run.tick(&ticks).await);
+        }
+        let (wide, narrow): (Vec<_>, _) = Ask::merge(asks).into_iter().partition(|ask| run.is_wide(ask));
+        run.work(narrow).await;
+        let mut shards =
+            Vec::from_iter(shards.into_iter().map(|(position, shard)| ([position].into(), shard)));
+        for ask in wide {
+            shards.extend(run.campaign_for(ask).await);
+        }
+        let (mut done, ()) = tokio::join!(run.finish(), self.pulse(has_events, deadline));
+
+        shards.sort_by_key(|(_, shard)| !shard.urgent);
+        for (messages, shard) in shards {
+            let pace = if shard.urgent { Pace::Urgent } else { Pace::Patient };
+            done.join(begin(pace).run_shard(shard, &messages).await);
+        }
+        self.aws.until(deadline - Duration::from_secs(2)).paced(Pace::Urgent).settle().await;
+        done
+    }
+
+    /// Lets `doctor` tell a quiet account from a broken rule.
+    async fn pulse(&self, has_events: bool, deadline: Timestamp) {
+        let now = self.aws.now();
+        if has_events && now >= self.pulsed.get() + Duration::from_secs(300) {
+            self.pulsed.set(now);
+            // It is only a sign of life, and the next one will do as well.
+            let _ = self
+                .aws
+                .until(deadline - Duration::from_secs(2))
+                .append(&pulse_key(), &Pulse { event: Some(now) }, Pulse::KEPT_DAYS)
+                .await;
+        }
+    }
+
+    /// Has a failed message come back in seconds, not after the queue's visibility timeout.
+    async fn hasten(&self, message: &SqsMessage, deadline: Timestamp) {
+        let name = message.event_source_arn.as_deref().and_then(|arn| arn.rsplit(':').next());
+        let mut queues = [&self.settings.queue_url, &self.settings.sweep_queue_url].into_iter().flatten();
+        let Some((queue, receipt)) =
+            queues.find(|url| url.rsplit('/').next() == name).zip(message.receipt_handle.as_ref())
+        else {
+            return;
+        };
+        let receives: u32 = message
+            .attributes
+            .get("ApproximateReceiveCount")
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(1);
+        // 5 s, 15 s, 45 s and so on up to 15 minutes: the template's eight tries span most of an hour.
+        let delay = Duration::from_secs((5 * 3u64.pow(receives.clamp(1, 6) - 1)).min(900));
+        // If this fails, the message still comes back.
+        let _ = self.aws.until(deadline - Duration::from_millis(500)).redeliver(queue, receipt, delay).await;
+    }
+}

@@ -1,0 +1,212 @@
+//! The loop for instances.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::case::{Case, FRESH, Ledger, together};
+use super::job::Ask;
+use super::ledger::restarts_key;
+use super::library::Library;
+use super::restart::journal_of;
+use super::run::Run;
+use crate::aws::{Failure, Selection};
+use crate::declare::Documents;
+use crate::model::{Declaration, Field, Instance, Power, Status, Value, tags_of};
+use crate::plan::{Drift, instance_steps, plan_instance, unknown_group_names};
+
+/// As many as one DescribeInstances takes.
+const DESCRIBED: usize = 200;
+/// Read in detail, decided and written together, so that a batch cut short has still got somewhere.
+const GROUP: usize = 25;
+/// Read again and written without another test of freshness, so that work always moves on.
+const REREAD: usize = 10;
+
+pub(super) struct Subject {
+    pub case: Case,
+    pub instance: Option<Instance>,
+}
+
+/// What the first round trip found.
+pub(super) struct Look {
+    pub subjects: Vec<Subject>,
+    pub ledger: Result<Ledger, Failure>,
+    pub began: Timestamp,
+}
+
+/// The declared fields that take a call for each instance.
+pub(super) fn attributes(declaration: &Declaration) -> impl Iterator<Item = Field> {
+    declaration.fields().into_iter().filter(|field| field.row().read_apart && *field != Field::CpuCredits)
+}
+
+impl Run<'_> {
+    pub async fn check_instances(&self, asks: Vec<Ask>) {
+        let library = Library::open(self);
+        for asks in asks.chunks(DESCRIBED) {
+            self.mend(self.look(asks, &library).await).await;
+        }
+    }
+
+    async fn look(&self, asks: &[Ask], library: &Library<'_>) -> Look {
+        let ids = Vec::from_iter(asks.iter().map(|ask| ask.target.to_string()));
+        let (described, documents, ledger) = tokio::join!(
+            self.aws.instances(Selection::Ids(&ids)),
+            library.for_instances(&ids),
+            self.read_ledger(asks, restarts_key())
+        );
+        let mut described = described
+            .map(|all| BTreeMap::from_iter(all.into_iter().map(|instance| (instance.id.clone(), instance))));
+        let mut blocking = BTreeSet::new();
+        let subjects = Vec::from_iter(asks.iter().zip(&ids).map(|(ask, id)| {
+            let mut case = Case::with_record(ask.clone(), &ledger);
+            let instance = described.as_mut().ok().and_then(|all| all.remove(id));
+            match (&described, &instance, &documents) {
+                (Err(failure), ..) | (_, Some(_), Err(failure)) => case.fail(failure),
+                (_, None, _) => case.end(Status::Gone),
+                (_, Some(instance), Ok(documents)) => {
+                    blocking.extend(self.declare(&mut case, instance, documents))
+                }
+            }
+            Subject { case, instance }
+        }));
+        if let Ok(documents) = &documents {
+            let is_own = |name: &str| ids.iter().any(|id| name.ends_with(id));
+            self.close_broken(
+                documents.errors().filter(|error| blocking.contains(&error.name) || is_own(&error.name)),
+            )
+            .await;
+        }
+        Look { subjects, ledger, began: library.opened }
+    }
+
+    /// Gives the case its declaration, or ends it and names the document that is in the way.
+    pub fn declare(&self, case: &mut Case, instance: &Instance, documents: &Documents) -> Option<String> {
+        match documents.instance(&instance.id, &tags_of(&instance.state), self.settings.trust_tags) {
+            Ok(declaration) if declaration.is_empty() => {
+                case.plan.warnings = declaration.warnings;
+                case.end(Status::Unmanaged);
+            }
+            Ok(declaration) => case.declaration = declaration,
+            Err(error) => {
+                case.invalidate(&error);
+                return Some(error.name);
+            }
+        }
+        None
+    }
+
+    /// Takes what a look found through to its end.
+    pub async fn mend(&self, look: Look) {
+        let mut subjects = look.subjects.into_iter().peekable();
+        while subjects.peek().is_some() {
+            let group = subjects.by_ref().take(GROUP).collect();
+            for stale in self.decide(group, &look.ledger, Some(look.began)).await.chunks(REREAD) {
+                let again = self.look(stale, &Library::open(self)).await;
+                self.decide(again.subjects, &again.ledger, None).await;
+            }
+        }
+    }
+
+    /// Closes each case, but for those with writes to make from reads that have grown old.
+    async fn decide(
+        &self,
+        mut group: Vec<Subject>,
+        ledger: &Result<Ledger, Failure>,
+        began: Option<Timestamp>,
+    ) -> Vec<Ask> {
+        let with_credits =
+            group.iter().filter(|subject| subject.case.declaration.fields().contains(&Field::CpuCredits));
+        let ids = Vec::from_iter(with_credits.map(|subject| subject.case.ask.target.to_string()));
+        let details = together(group.iter_mut().map(|subject| self.read_details(subject)));
+        let (unread, credits) = tokio::join!(details, self.aws.cpu_credits(&ids));
+        for (subject, unread) in group.iter_mut().zip(unread) {
+            self.plan(subject, unread, &credits);
+            if subject.case.is_open() {
+                self.brake(&mut subject.case, ledger);
+                self.vet_restart(subject, ledger).await;
+            }
+        }
+        self.claim(group.iter_mut().map(|subject| &mut subject.case).filter(|case| case.plan.has_writes()))
+            .await;
+
+        let is_stale = !self.options.preview && began.is_some_and(|began| self.now() > began + FRESH);
+        let (stale, mut ready): (Vec<_>, Vec<_>) =
+            group.into_iter().partition(|subject| is_stale && subject.case.plan.has_writes());
+        together(ready.iter_mut().map(|subject| self.write_live(subject, ledger))).await;
+        for mut subject in ready {
+            Box::pin(self.restart(&mut subject, ledger)).await;
+            subject.case.live = subject.instance.map(|instance| instance.state);
+            self.close(subject.case);
+        }
+        stale.into_iter().map(|subject| subject.case.ask).collect()
+    }
+
+    /// Reads what is declared and DescribeInstances lacks, and gives the fields that it could not.
+    async fn read_details(&self, Subject { case, instance }: &mut Subject) -> Vec<(Field, Failure)> {
+        let Some(instance) = instance.as_mut().filter(|_| case.is_open()) else { return Vec::new() };
+        let names = unknown_group_names(instance, &case.declaration);
+        let reads = attributes(&case.declaration)
+            .map(async |field| (field, self.aws.attribute(&instance.id, field).await));
+        let (values, groups) = tokio::join!(
+            together(reads),
+            self.aws.group_ids(instance.vpc.as_deref().unwrap_or_default(), &names)
+        );
+
+        let mut unread = Vec::new();
+        match groups {
+            Ok(groups) => instance.groups.extend(groups),
+            Err(failure) => unread.push((Field::SecurityGroups, failure)),
+        }
+        for (field, value) in values {
+            match value {
+                Ok(value) => instance.state.extend(value.map(|value| (field.into(), value))),
+                Err(failure) => unread.push((field, failure)),
+            }
+        }
+        unread
+    }
+
+    fn plan(
+        &self,
+        subject: &mut Subject,
+        mut unread: Vec<(Field, Failure)>,
+        credits: &Result<BTreeMap<String, String>, Failure>,
+    ) {
+        let Subject { case, instance } = subject;
+        let Some(instance) = instance.as_mut().filter(|_| case.is_open()) else { return };
+        if case.declaration.fields().contains(&Field::CpuCredits) {
+            match credits {
+                // EC2 may leave out an instance that has no credits to speak of.
+                Ok(credits) => {
+                    let option = credits.get(&instance.id).map_or("standard", String::as_str);
+                    instance.state.insert(Field::CpuCredits.into(), Value::text(option));
+                }
+                Err(failure) => unread.push((Field::CpuCredits, failure.clone())),
+            }
+        }
+        case.plan = plan_instance(instance, &case.declaration);
+        // Unknown is neither absent nor in sync.
+        for (field, failure) in unread {
+            let verdict = case.suffer(&failure);
+            case.plan.drifts.retain(|drift| drift.path.field != field);
+            let declared = case.declaration.values.iter().filter(|(path, _)| path.field == field);
+            case.plan.drifts.extend(declared.map(|(path, declared)| Drift {
+                path: path.clone(),
+                live: None,
+                desired: declared.value.clone(),
+                source: declared.origin.source.clone(),
+                verdict: verdict.clone(),
+            }));
+        }
+    }
+
+    /// Makes the writes that need no restart. On an instance that someone else stopped, that is all of them.
+    async fn write_live(&self, Subject { case, instance }: &mut Subject, ledger: &Result<Ledger, Failure>) {
+        let Some(instance) = instance.as_ref().filter(|_| case.plan.has_writes()) else { return };
+        let mut steps = instance_steps(&mut case.plan, instance, false);
+        if instance.power == Power::Stopped && journal_of(&instance.id, ledger).is_none() {
+            steps.extend(instance_steps(&mut case.plan, instance, true));
+        }
+        self.execute(case, &steps, async |write| self.aws.write_instance(instance, write).await).await;
+    }
+}

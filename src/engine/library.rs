@@ -1,0 +1,96 @@
+//! The documents that one stretch of work has read. None outlives it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use tokio::sync::{Mutex, OnceCell};
+
+use super::run::Run;
+use crate::aws::{Failure, Parameter};
+use crate::declare::Documents;
+
+/// Up to this many instances, asking for their documents by name is no dearer than a list.
+const FEW: usize = 20;
+
+pub(super) struct Library<'a> {
+    run: &'a Run<'a>,
+    pub opened: Timestamp,
+    shared: OnceCell<Documents>,
+    listing: Mutex<Listing>,
+}
+
+/// The instances' own documents, as far as they have been listed.
+#[derive(Default)]
+struct Listing {
+    texts: BTreeMap<String, String>,
+    token: Option<String>,
+    is_whole: bool,
+}
+
+impl<'a> Library<'a> {
+    pub fn open(run: &'a Run<'a>) -> Self {
+        Self { run, opened: run.now(), shared: OnceCell::new(), listing: Mutex::default() }
+    }
+
+    fn parse(&self, parameters: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Documents {
+        let mut documents = Documents::default();
+        for (name, text) in parameters {
+            documents.insert(&self.run.settings.prefix, name.as_ref(), text.as_ref());
+        }
+        documents
+    }
+
+    async fn under(&self, path: &str) -> Result<Documents, Failure> {
+        let parameters =
+            self.run.aws.parameters_under(&format!("{}/{path}", self.run.settings.prefix)).await?;
+        Ok(self.parse(parameters.into_iter().map(texts)))
+    }
+
+    /// The shared documents together with `own`, or the operator's local documents.
+    async fn with_shared(
+        &self,
+        own: impl Future<Output = Result<Documents, Failure>>,
+    ) -> Result<Documents, Failure> {
+        if let Some(local) = self.run.options.documents {
+            return Ok(local.clone());
+        }
+        let (shared, own) = tokio::join!(self.shared.get_or_try_init(|| self.under("shared")), own);
+        let mut documents = shared?.clone();
+        documents.extend(own?);
+        Ok(documents)
+    }
+
+    pub async fn for_cluster(&self, cluster: &str) -> Result<Documents, Failure> {
+        self.with_shared(self.under(&format!("clusters/{cluster}"))).await
+    }
+
+    pub async fn for_instances(&self, ids: &[String]) -> Result<Documents, Failure> {
+        self.with_shared(self.own(ids)).await
+    }
+
+    /// Both calls give ten documents at a time. Listing is far cheaper where few instances have a
+    /// document, so it is tried for as many calls as asking by name would take.
+    async fn own(&self, ids: &[String]) -> Result<Documents, Failure> {
+        let folder = format!("{}/instances", self.run.settings.prefix);
+        let mut listing = self.listing.lock().await;
+        let mut pages = if ids.len() > FEW { ids.len().div_ceil(10) } else { 0 };
+        while pages > 0 && !listing.is_whole {
+            let page = self.run.aws.parameter_page(&folder, listing.token.clone()).await?;
+            listing.texts.extend(page.items.into_iter().map(texts));
+            listing.is_whole = page.next.is_none();
+            listing.token = page.next;
+            pages -= 1;
+        }
+        let names = ids.iter().map(|id| format!("{folder}/{id}"));
+        let (listed, unlisted): (Vec<_>, Vec<_>) = names.partition(|name| listing.texts.contains_key(name));
+        let mut documents = self.parse(listed.iter().map(|name| (name, &listing.texts[name])));
+        if !listing.is_whole {
+            documents.extend(self.parse(self.run.aws.parameters(&unlisted).await?.into_iter().map(texts)));
+        }
+        Ok(documents)
+    }
+}
+
+fn texts(parameter: Parameter) -> (String, String) {
+    (parameter.name, parameter.text)
+}

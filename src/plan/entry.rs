@@ -1,0 +1,337 @@
+//! What differs on an access entry, and which of it would lock someone out.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::diff::{Comparison, diff, drift};
+use super::{Drift, Plan, Verdict, clock};
+use crate::model::{
+    Declaration, Entry, Field, Origin, Path, Reason, STANDARD, Scope, State, Undeclared, Value,
+    default_username, entry_type, is_eks_managed,
+};
+
+/// Long enough for an entry to move between documents, or for its document to follow it.
+pub const GRACE: Duration = Duration::from_secs(600);
+
+/// More undeclared entries than this look like a lost document.
+pub const MOST_PRUNED: usize = 5;
+
+const ADMIN: &str = "AmazonEKSClusterAdminPolicy";
+
+pub struct EntryFacts<'a> {
+    pub principal: &'a str,
+    pub live: Option<&'a Entry>,
+    pub declaration: &'a Declaration,
+    /// What becomes of it if no document lists it, and who says so.
+    pub undeclared: (Undeclared, &'a Origin),
+    /// The same role under another path: a live one beside a declared one, or the reverse.
+    pub twin: Option<&'a str>,
+    pub birth: Birth,
+    pub seeding: bool,
+    pub replace: bool,
+}
+
+/// What IAM says of the principal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Birth {
+    Unknown,
+    Missing,
+    At(Timestamp),
+}
+
+impl Birth {
+    /// An entry is tied to the id that its principal had, so a new one of that name gets nothing.
+    fn is_after(self, entry: &Entry) -> bool {
+        matches!(self, Self::At(born) if born > entry.created)
+    }
+}
+
+struct Compared<'a> {
+    principal: &'a str,
+    entry_type: &'a str,
+}
+
+impl Comparison for Compared<'_> {
+    fn is_same(&self, path: &Path, live: Option<&Value>, desired: Option<&Value>) -> bool {
+        let name = |value: Option<&Value>| {
+            value
+                .and_then(Value::as_text)
+                .map(String::from)
+                .or_else(|| default_username(self.principal, self.entry_type))
+        };
+        match path.field {
+            Field::Username => self.entry_type != STANDARD || name(live) == name(desired),
+            Field::Type => live.is_none() && desired == Some(&Value::text(STANDARD)),
+            _ => false,
+        }
+    }
+
+    /// EKS gives nodes their groups, and Auto Mode's nodes cannot join without their policy.
+    fn is_kept(&self, path: &Path) -> bool {
+        self.entry_type != STANDARD
+            && (path.field == Field::KubernetesGroups || path.key() == "AmazonEKSAutoNodePolicy")
+    }
+}
+
+/// On [`Field::State`], absent is `None` like any other absence.
+fn present() -> Option<Value> {
+    Some(Value::Member)
+}
+
+pub fn plan_entry(facts: &EntryFacts<'_>, now: Timestamp) -> Plan {
+    let EntryFacts { principal, declaration, .. } = *facts;
+    let existence = Path::from(Field::State);
+    let mut plan = Plan { warnings: declaration.warnings.clone(), ..Plan::default() };
+    match (&declaration.presence, facts.live) {
+        _ if declaration.ignores(&existence) => return plan,
+        (None, None) => {}
+        (None, Some(live)) => plan = plan_unlisted(facts, live),
+        (Some(presence), Some(live)) if presence.at(now) => plan = plan_listed(facts, live),
+        (Some(presence), None) if presence.at(now) => plan = plan_creation(facts, &presence.origin),
+        (Some(presence), Some(live)) => {
+            plan.drifts.push(drift(existence, present(), None, &presence.origin));
+            if is_eks_managed(principal, &live.state) {
+                plan.hold_all(Reason::Lockout, "undrift never removes a node's entry or one of EKS's own");
+            }
+        }
+        (Some(_), None) => {}
+    }
+    if let Some(presence) = &declaration.presence {
+        if let (Some(twin), None) = (facts.twin, facts.live) {
+            let message = format!(
+                "the cluster has an entry for {twin}, which differs only by its path or case: declare the ARN that IAM shows"
+            );
+            let verdict = Verdict::Held(Reason::PathMismatch, message);
+            let mismatch = drift(
+                Field::PrincipalArn.into(),
+                Some(Value::text(twin)),
+                Some(Value::text(principal)),
+                &presence.origin,
+            );
+            plan.drifts = vec![Drift { verdict, ..mismatch }];
+        }
+        if let Some(expires) = presence.expires.filter(|_| presence.at(now)) {
+            plan.wake_at(expires);
+        }
+    }
+    plan
+}
+
+fn compare(facts: &EntryFacts<'_>, live: &State, entry_type: &str) -> Plan {
+    let values = facts.declaration.values.iter().map(|(path, declared)| (path.clone(), declared)).collect();
+    let mut plan =
+        diff(facts.declaration, &values, live, &Compared { principal: facts.principal, entry_type });
+    // Named outright, so that the plan shows it and the update does not rest on an omission.
+    for drift in
+        plan.drifts.iter_mut().filter(|drift| drift.path.field == Field::Username && drift.desired.is_none())
+    {
+        drift.desired = default_username(facts.principal, entry_type).map(Value::Text);
+    }
+    plan
+}
+
+/// The `initial` values that `live` lacks.
+fn seeds<'a>(facts: &'a EntryFacts<'_>, live: &'a State, origin: &'a Origin) -> impl Iterator<Item = Drift> {
+    let lacking = facts
+        .declaration
+        .initial
+        .iter()
+        .filter(|(path, _)| !live.contains_key(path) && !facts.declaration.ignores(path));
+    lacking.map(|(path, value)| drift(path.clone(), None, Some(value.clone()), origin))
+}
+
+fn plan_creation(facts: &EntryFacts<'_>, origin: &Origin) -> Plan {
+    let declared_type = facts
+        .declaration
+        .values
+        .get(&Field::Type.into())
+        .and_then(|declared| declared.value.as_ref()?.as_text());
+    let nothing = State::new();
+    let mut plan = compare(facts, &nothing, declared_type.unwrap_or(STANDARD));
+    plan.drifts.insert(0, drift(Field::State.into(), None, present(), origin));
+    plan.drifts.extend(seeds(facts, &nothing, origin));
+    plan
+}
+
+fn plan_listed(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
+    let mut plan = compare(facts, &live.state, entry_type(&live.state));
+    let Some(presence) = &facts.declaration.presence else { return plan };
+    if facts.seeding {
+        plan.drifts.extend(
+            seeds(facts, &live.state, &presence.origin)
+                .filter(|seed| seed.path.field == Field::AccessPolicies),
+        );
+    }
+    let principal = |live: Option<&str>| {
+        drift(
+            Field::PrincipalArn.into(),
+            live.map(Value::text),
+            Some(Value::text(facts.principal)),
+            &presence.origin,
+        )
+    };
+    if facts.birth == Birth::Missing {
+        let message =
+            "IAM has no such principal, so the entry grants nothing: create it, or declare `state: absent`";
+        plan.drifts.insert(
+            0,
+            Drift { verdict: Verdict::Held(Reason::PrincipalMissing, message.into()), ..principal(None) },
+        );
+    } else if facts.birth.is_after(live) {
+        plan.drifts.insert(0, principal(Some("an earlier principal of this name")));
+    }
+    hold_immutable(&mut plan, facts, live);
+    plan
+}
+
+fn hold_immutable(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
+    let is_node = entry_type(&live.state) != STANDARD;
+    let is_access = |drift: &Drift| drift.path.field != Field::Tags;
+    if !is_node && is_eks_managed(facts.principal, &live.state) {
+        plan.hold(
+            is_access,
+            Reason::Unsupported,
+            "this is one of EKS's own entries: take it out of the document",
+        );
+    }
+    let new_type = plan
+        .find(Field::Type)
+        .map(|drift| drift.desired.as_ref().and_then(Value::as_text).unwrap_or(STANDARD).to_owned());
+    if is_node && new_type.as_deref() == Some(STANDARD) {
+        let message = format!(
+            "it is a node's entry, which undrift never removes: declare `type: {}`",
+            entry_type(&live.state)
+        );
+        plan.hold(is_access, if facts.replace { Reason::Lockout } else { Reason::Immutable }, message);
+    }
+    if facts.replace && facts.declaration.presence.is_some() {
+        return;
+    }
+    let message = "the principal was recreated after its entry, which now grants nothing: run `undrift apply --replace`";
+    plan.hold_field(Field::PrincipalArn, Reason::PrincipalRecreated, message);
+    if new_type.is_some() {
+        // Access that neither type would give can still be taken away.
+        let waits =
+            |drift: &Drift| is_access(drift) && !(drift.path.member.is_some() && drift.desired.is_none());
+        plan.hold(
+            waits,
+            Reason::Immutable,
+            "EKS cannot change an entry's type: `undrift apply --replace` deletes and recreates it",
+        );
+    }
+    if is_node {
+        plan.hold_field(
+            Field::KubernetesGroups,
+            Reason::Unsupported,
+            "EKS sets the groups of a node's entry",
+        );
+    }
+}
+
+fn plan_unlisted(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
+    let mut plan = compare(facts, &live.state, entry_type(&live.state));
+    hold_immutable(&mut plan, facts, live);
+    let (undeclared, origin) = facts.undeclared;
+    if undeclared == Undeclared::Ignore || is_eks_managed(facts.principal, &live.state) {
+        return plan;
+    }
+    let mut stray = drift(Field::State.into(), present(), None, origin);
+    if let Some(twin) = facts.twin {
+        let message = format!(
+            "a document lists {twin}, which differs only by its path or case: declare the ARN that IAM shows"
+        );
+        stray.verdict = Verdict::Held(Reason::PathMismatch, message);
+    } else if undeclared == Undeclared::Report {
+        stray.verdict = Verdict::Held(
+            Reason::Undeclared,
+            "no document lists this entry: `undrift accept` it, or declare `state: absent`".into(),
+        );
+    }
+    plan.drifts.insert(0, stray);
+    plan
+}
+
+impl Plan {
+    pub fn deletes_entry(&self) -> bool {
+        self.find(Field::State).is_some_and(|drift| drift.is_planned() && drift.desired.is_none())
+    }
+
+    pub fn creates_entry(&self) -> bool {
+        self.find(Field::State).is_some_and(|drift| drift.is_planned() && drift.desired.is_some())
+    }
+
+    /// The position of the drift that has the entry deleted and made anew.
+    pub(super) fn replacement(&self) -> Option<usize> {
+        let replaces = self.pick(|drift| matches!(drift.path.field, Field::Type | Field::PrincipalArn));
+        replaces.first().copied().filter(|_| self.find(Field::State).is_none())
+    }
+
+    pub fn replaces_entry(&self) -> bool {
+        self.replacement().is_some()
+    }
+}
+
+/// Holds the deletion of an undeclared entry until its grace is over, and while `strays` are many.
+pub fn prune(plan: &mut Plan, since: Timestamp, strays: usize, now: Timestamp) {
+    let due = since + GRACE;
+    if now < due
+        && plan.hold_field(
+            Field::State,
+            Reason::Grace,
+            format!("no document lists this entry, and it will be deleted at {}", clock(due)),
+        )
+    {
+        plan.wake_at(due);
+    }
+    if strays > MOST_PRUNED {
+        let message = format!(
+            "more than {MOST_PRUNED} entries are undeclared, as if a document were lost: `undrift apply` deletes them"
+        );
+        plan.hold_field(Field::State, Reason::Limit, message);
+    }
+}
+
+/// Since when the entry has been an admin of the whole cluster, for anyone who can sign in.
+pub fn admin_since(entry: &Entry, birth: Birth) -> Option<Timestamp> {
+    let is_admin =
+        entry.state.get(&Path::member(Field::AccessPolicies, ADMIN)) == Some(&Value::Scope(Scope::Cluster));
+    let is_usable = birth != Birth::Missing && !birth.is_after(entry);
+    entry
+        .associated
+        .get(ADMIN)
+        .copied()
+        .filter(|_| is_admin && is_usable && !is_eks_managed(&entry.principal, &entry.state))
+}
+
+fn costs_admin(drift: &Drift) -> bool {
+    match drift.path.field {
+        Field::State => drift.desired.is_none(),
+        Field::Type => true,
+        Field::AccessPolicies => drift.path.key() == ADMIN && drift.is_excess(),
+        _ => false,
+    }
+}
+
+pub fn removes_admin(plan: &Plan) -> bool {
+    plan.planned().any(costs_admin)
+}
+
+/// Whether the admin `other` will be one for at least as long as `admin`. Of admins that are all to
+/// go, the oldest stays, so that no two writers can each count on the other's.
+pub fn outlasts(other: (Timestamp, &str), others_plan: &Plan, admin: (Timestamp, &str)) -> bool {
+    other < admin || !removes_admin(others_plan)
+}
+
+pub fn keep_last_admin(plan: &mut Plan) {
+    plan.hold(
+        costs_admin,
+        Reason::Lockout,
+        format!("this is the cluster's last admin: first declare another with {ADMIN}"),
+    );
+}
+
+pub fn declares_admin(declaration: &Declaration) -> bool {
+    let declared = declaration.values.get(&Path::member(Field::AccessPolicies, ADMIN));
+    declared.is_some_and(|declared| declared.value == Some(Value::Scope(Scope::Cluster)))
+}

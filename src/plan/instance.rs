@@ -1,0 +1,153 @@
+//! What differs on an instance, and which of it EC2 would refuse.
+
+use std::collections::BTreeMap;
+
+use super::diff::{Comparison, diff};
+use super::{Drift, Plan};
+use crate::model::{
+    Declaration, Field, Instance, Path, Power, Reason, Restart, Trait, Value, members, text_of,
+};
+
+struct Compared<'a>(&'a Instance, &'a Declaration);
+
+impl Comparison for Compared<'_> {
+    fn is_same(&self, path: &Path, live: Option<&Value>, desired: Option<&Value>) -> bool {
+        // A profile is in the instance's account, where its name is unique whatever the path or case.
+        let name = |value: Option<&Value>| Some(value?.as_text()?.rsplit('/').next()?.to_ascii_lowercase());
+        path.field == Field::IamInstanceProfile && name(live) == name(desired)
+    }
+
+    fn is_kept(&self, path: &Path) -> bool {
+        let Self(instance, declaration) = self;
+        let ignored_by_name = |(name, id): (&String, &String)| {
+            id == path.key() && declaration.ignores(&Path::member(path.field, name))
+        };
+        path.field == Field::SecurityGroups && instance.groups.iter().any(ignored_by_name)
+    }
+}
+
+/// EC2 lets no group's name begin as an id does.
+fn is_group_name(path: &Path) -> bool {
+    path.field == Field::SecurityGroups && !path.key().starts_with("sg-")
+}
+
+/// The declared group names whose ids must be looked up before planning.
+pub fn unknown_group_names(instance: &Instance, declaration: &Declaration) -> Vec<String> {
+    let names = declaration.values.keys().filter(|path| is_group_name(path) && !declaration.ignores(path));
+    names.map(Path::key).filter(|name| !instance.groups.contains_key(*name)).map(Into::into).collect()
+}
+
+pub fn plan_instance(instance: &Instance, declaration: &Declaration) -> Plan {
+    let compared = Compared(instance, declaration);
+    let mut values = BTreeMap::new();
+    let mut detached = Vec::new();
+    for (path, declared) in &declaration.values {
+        if path.field == Field::DeleteOnTermination && !instance.state.contains_key(path) {
+            detached.extend(
+                (!declaration.ignores(path))
+                    .then(|| format!("{path} is declared, but no volume is attached there")),
+            );
+            continue;
+        }
+        let id = instance.groups.get(path.key()).filter(|_| is_group_name(path));
+        let path = id.map_or_else(|| path.clone(), |id| Path::member(path.field, id));
+        if !compared.is_kept(&path) {
+            values.insert(path, declared);
+        }
+    }
+
+    let mut plan = diff(declaration, &values, &instance.state, &compared);
+    plan.warnings.append(&mut detached);
+    if plan.has_writes() {
+        plan.hold(
+            |drift| is_group_name(&drift.path),
+            Reason::Unresolved,
+            "no security group in the instance's VPC has this name",
+        );
+        hold_unsupported(&mut plan, instance);
+        hold_metadata(&mut plan, instance);
+        if instance.power != Power::Stopped && declaration.restart == Restart::Never {
+            plan.hold(
+                Drift::needs_stop,
+                Reason::NeedsStop,
+                "EC2 changes this only on a stopped instance: stop it, or allow a `restart`",
+            );
+        }
+    }
+    plan
+}
+
+fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
+    use Field::*;
+    let has = |sign| instance.traits.contains(&sign);
+    let mut family = text_of(&instance.state, InstanceType).unwrap_or_default().chars();
+    let is_burstable = family.next() == Some('t') && family.next().is_some_and(|c| c.is_ascii_digit());
+    let refusals: [(bool, &[Field], &str); 5] = [
+        (
+            has(Trait::Spot),
+            &[DisableApiTermination, DisableApiStop, InstanceType],
+            "EC2 does not change this on a Spot instance",
+        ),
+        (
+            has(Trait::InstanceStoreRoot),
+            &[DisableApiStop, ShutdownBehavior],
+            "an instance with an instance store root cannot stop",
+        ),
+        (
+            has(Trait::Hibernation),
+            &[InstanceType],
+            "EC2 does not resize an instance that is set up to hibernate",
+        ),
+        (!is_burstable, &[CpuCredits], "only burstable types have CPU credits"),
+        (
+            text_of(&instance.state, Kernel).is_none(),
+            &[Kernel, Ramdisk],
+            "only a paravirtual instance has this",
+        ),
+    ];
+    for (_, fields, message) in refusals.into_iter().filter(|(applies, ..)| *applies) {
+        plan.hold(|drift| fields.contains(&drift.path.field), Reason::Unsupported, message);
+    }
+    if has(Trait::ServiceManaged) {
+        plan.hold(
+            |drift| drift.path.field != Tags,
+            Reason::Unsupported,
+            "an AWS service manages this instance: `exclude` it",
+        );
+    }
+}
+
+/// These take effect only in a write that also says that the endpoint is enabled.
+pub(super) fn needs_endpoint(field: Field) -> bool {
+    matches!(field, Field::HttpTokens | Field::HttpPutResponseHopLimit | Field::HttpProtocolIpv6)
+}
+
+fn suits_metadata(key: &str) -> bool {
+    key.chars().all(|c| c.is_ascii_alphanumeric() || "+-=.,_:@".contains(c))
+        && !matches!(key, "." | ".." | "_index")
+}
+
+fn hold_metadata(plan: &mut Plan, instance: &Instance) {
+    let (live, intended) = (&instance.state, plan.intended(&instance.state));
+    if [live, &intended].iter().all(|state| text_of(state, Field::HttpEndpoint) == Some("disabled")) {
+        let message = "the metadata service is off, and EC2 sets this only while turning it on";
+        plan.hold(|drift| needs_endpoint(drift.path.field), Reason::Unsupported, message);
+    }
+    if text_of(&intended, Field::InstanceMetadataTags) != Some("enabled") {
+        return;
+    }
+    if text_of(live, Field::InstanceMetadataTags) == Some("enabled") {
+        let is_unsuitable = |drift: &Drift| {
+            drift.path.field == Field::Tags && drift.desired.is_some() && !suits_metadata(drift.path.key())
+        };
+        plan.hold(
+            is_unsuitable,
+            Reason::Unsupported,
+            "with instanceMetadataTags on, a key has only letters, digits and + - = . , _ : @",
+        );
+    } else if let Some((key, _)) = members(&intended, Field::Tags).find(|(key, _)| !suits_metadata(key)) {
+        let message =
+            format!("EC2 will not serve the tag key {key:?} as metadata: rename or remove that tag");
+        plan.hold_field(Field::InstanceMetadataTags, Reason::Unsupported, message);
+    }
+}

@@ -1,0 +1,88 @@
+//! The writes that mend an instance.
+
+use super::instance::needs_endpoint;
+use super::{Drift, Plan, Step, Verdict};
+use crate::model::{Field, Instance, InstanceWrite as Write, Reason, State, Value, members};
+
+/// The writes for the planned drifts that need a stop, or for those that do not.
+pub fn instance_steps(plan: &mut Plan, instance: &Instance, needing_stop: bool) -> Vec<Step<Write>> {
+    hold_partial_groups(plan, instance);
+    let plan = &*plan;
+    let mut steps = Vec::new();
+    let mut add = |which: &dyn Fn(&Drift) -> bool, write: &dyn Fn(&[&Drift]) -> Write| {
+        let mends = plan.pick(|drift| drift.needs_stop() == needing_stop && which(drift));
+        if !mends.is_empty() {
+            let write = write(&Vec::from_iter(mends.iter().map(|&at| &plan.drifts[at])));
+            steps.push(Step { write, mends, after: Vec::new() });
+        }
+    };
+    let is = |field| move |drift: &Drift| drift.path.field == field;
+    let disables =
+        |drift: &Drift| is(Field::HttpEndpoint)(drift) && drift.desired == Some(Value::text("disabled"));
+
+    // Access first, since each call's wait is time with that door open.
+    add(&is(Field::SecurityGroups), &|_| {
+        Write::Groups(
+            members(&plan.intended(&instance.state), Field::SecurityGroups)
+                .map(|(id, _)| id.into())
+                .collect(),
+        )
+    });
+    for alone in plan
+        .planned()
+        .filter(|drift| !drift.path.field.is_collection() && !drift.path.field.is_metadata_option())
+    {
+        add(&is(alone.path.field), &|_| Write::Set(alone.path.field, alone.desired.clone()));
+    }
+    add(&is(Field::DeleteOnTermination), &|drifts| {
+        Write::Volumes(
+            drifts
+                .iter()
+                .map(|drift| (drift.path.key().into(), drift.desired == Some(Value::Bool(true))))
+                .collect(),
+        )
+    });
+    // Tags go before the metadata options and come after them, as those options limit tag keys.
+    add(&|drift| is(Field::Tags)(drift) && drift.desired.is_none(), &|drifts| {
+        Write::DeleteTags(drifts.iter().map(|drift| drift.path.key().into()).collect())
+    });
+    add(&|drift| drift.path.field.is_metadata_option() && !disables(drift), &|drifts| {
+        let mut options = desired(drifts);
+        if drifts.iter().any(|drift| needs_endpoint(drift.path.field)) {
+            options.insert(Field::HttpEndpoint.into(), Value::text("enabled"));
+        }
+        Write::Metadata(options)
+    });
+    // EC2 takes nothing else in a write that turns the endpoint off.
+    add(&disables, &|drifts| Write::Metadata(desired(drifts)));
+    add(&|drift| is(Field::Tags)(drift) && drift.desired.is_some(), &|drifts| {
+        Write::CreateTags(crate::model::tags_of(&desired(drifts)))
+    });
+    steps
+}
+
+pub(super) fn desired(drifts: &[&Drift]) -> State {
+    drifts.iter().filter_map(|drift| Some((drift.path.clone(), drift.desired.clone()?))).collect()
+}
+
+/// Dropping a group while its replacement cannot be added would cut the instance off.
+fn hold_partial_groups(plan: &mut Plan, instance: &Instance) {
+    let is_removal = |drift: &Drift| drift.path.field == Field::SecurityGroups && drift.desired.is_none();
+    if !plan.planned().any(is_removal) {
+        return;
+    }
+    let stuck = plan.drifts.iter().find(|drift| {
+        drift.path.field == Field::SecurityGroups
+            && drift.is_lacking()
+            && !drift.is_planned()
+            && !drift.is_done()
+    });
+    let message = match stuck {
+        Some(addition) => format!("it stays until {} can be added", addition.path),
+        None if members(&plan.intended(&instance.state), Field::SecurityGroups).next().is_none() => {
+            "an instance needs one group: declare another".into()
+        }
+        None => return,
+    };
+    plan.rule(is_removal, &Verdict::Held(Reason::Lockout, message));
+}

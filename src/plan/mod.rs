@@ -1,0 +1,211 @@
+//! Decides what differs, what is held, and which writes mend the rest, in what order. No I/O.
+//!
+//! A plan starts with every drift planned. Each guard may then hold some, the first hold stands,
+//! and the writes are worked out from what is still planned.
+
+mod brakes;
+mod diff;
+mod entry;
+mod entry_steps;
+mod instance;
+mod instance_steps;
+mod journal;
+mod record;
+mod restart;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub use self::brakes::{Pause, Pauses, brake_for_outage};
+pub use self::entry::{
+    Birth, EntryFacts, GRACE, MOST_PRUNED, admin_since, declares_admin, keep_last_admin, outlasts,
+    plan_entry, prune, removes_admin,
+};
+pub use self::entry_steps::entry_steps;
+pub use self::instance::{plan_instance, unknown_group_names};
+pub use self::instance_steps::instance_steps;
+pub use self::journal::{Journal, Move, Phase, Restarts, Tried};
+pub use self::record::{Event, Prompt, Record};
+pub use self::restart::{StopChecks, schedule_restart, vet_stop, vet_types};
+use crate::model::{Change, Field, Outcome, Path, Reason, Source, State, Status, Value};
+
+/// How long reads are taken to lag a write. AWS promises no bound, and speaks of seconds.
+pub const SETTLE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Plan {
+    pub drifts: Vec<Drift>,
+    pub warnings: Vec<String>,
+    /// When time alone will change this plan: a window opens, an entry expires, a wait ends.
+    pub wake: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Drift {
+    pub path: Path,
+    pub live: Option<Value>,
+    pub desired: Option<Value>,
+    pub source: Source,
+    pub verdict: Verdict,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    Planned,
+    Corrected,
+    Held(Reason, String),
+    Failed(Reason, String),
+}
+
+/// One write. Its numbers are positions in [`Plan::drifts`].
+#[derive(Debug, Clone, PartialEq)]
+pub struct Step<W> {
+    pub write: W,
+    pub mends: Vec<usize>,
+    /// The write is made only once these are done.
+    pub after: Vec<usize>,
+}
+
+impl Drift {
+    pub fn is_planned(&self) -> bool {
+        self.verdict == Verdict::Planned
+    }
+
+    pub fn is_held(&self, reason: Reason) -> bool {
+        matches!(self.verdict, Verdict::Held(held, _) if held == reason)
+    }
+
+    /// Written just now, or so lately that the read may not show it yet.
+    pub fn is_done(&self) -> bool {
+        self.verdict == Verdict::Corrected || self.is_held(Reason::Settling)
+    }
+
+    pub fn needs_stop(&self) -> bool {
+        self.path.field.row().needs_stop
+    }
+
+    /// Whether the live value grants access that the declared one does not.
+    pub fn is_excess(&self) -> bool {
+        let row = self.path.field.row();
+        row.grants_access && !row.needs_stop && exceeds(self.live.as_ref(), self.desired.as_ref())
+    }
+
+    /// Whether the declared value grants access that the live one does not.
+    fn is_lacking(&self) -> bool {
+        self.path.field.row().grants_access && exceeds(self.desired.as_ref(), self.live.as_ref())
+    }
+
+    pub fn change(&self) -> Change {
+        let (outcome, why) = match &self.verdict {
+            Verdict::Planned => (Outcome::Planned, None),
+            Verdict::Corrected => (Outcome::Corrected, None),
+            Verdict::Held(reason, message) => (Outcome::Held, Some((*reason, message.clone()))),
+            Verdict::Failed(reason, message) => (Outcome::Failed, Some((*reason, message.clone()))),
+        };
+        let json = |value: &Option<Value>| value.as_ref().map(Value::to_json).unwrap_or_default();
+        let (reason, message) = why.unzip();
+        Change {
+            path: self.path.to_string(),
+            live: json(&self.live),
+            desired: json(&self.desired),
+            source: self.source.to_string(),
+            outcome,
+            reason,
+            message,
+        }
+    }
+}
+
+fn exceeds(one: Option<&Value>, other: Option<&Value>) -> bool {
+    match (one, other) {
+        (Some(Value::Scope(one)), Some(Value::Scope(other))) => !other.covers(one),
+        _ => one.is_some() && one != other,
+    }
+}
+
+impl Plan {
+    pub fn planned(&self) -> impl Iterator<Item = &Drift> {
+        self.drifts.iter().filter(|drift| drift.is_planned())
+    }
+
+    pub fn has_writes(&self) -> bool {
+        self.planned().next().is_some()
+    }
+
+    pub fn needs_stop(&self) -> bool {
+        self.planned().any(Drift::needs_stop)
+    }
+
+    pub fn holds(&self, reason: Reason) -> bool {
+        self.drifts.iter().any(|drift| drift.is_held(reason))
+    }
+
+    /// Gives `verdict` to the planned drifts that `which` picks, and says whether there were any.
+    pub fn rule(&mut self, which: impl Fn(&Drift) -> bool, verdict: &Verdict) -> bool {
+        let picked = self.drifts.iter_mut().filter(|drift| drift.is_planned() && which(drift));
+        picked.map(|drift| drift.verdict = verdict.clone()).count() > 0
+    }
+
+    pub fn hold(
+        &mut self,
+        which: impl Fn(&Drift) -> bool,
+        reason: Reason,
+        message: impl Into<String>,
+    ) -> bool {
+        self.rule(which, &Verdict::Held(reason, message.into()))
+    }
+
+    pub fn hold_all(&mut self, reason: Reason, message: impl Into<String>) -> bool {
+        self.hold(|_| true, reason, message)
+    }
+
+    fn hold_field(&mut self, field: Field, reason: Reason, message: impl Into<String>) -> bool {
+        self.hold(|drift| drift.path.field == field, reason, message)
+    }
+
+    pub fn wake_at(&mut self, time: Timestamp) {
+        self.wake = Some(self.wake.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// The positions of the planned drifts that `which` picks.
+    fn pick(&self, which: impl Fn(&Drift) -> bool) -> Vec<usize> {
+        (0..self.drifts.len()).filter(|&at| self.drifts[at].is_planned() && which(&self.drifts[at])).collect()
+    }
+
+    fn find(&self, field: Field) -> Option<&Drift> {
+        self.drifts.iter().find(|drift| drift.path.field == field)
+    }
+
+    /// `live` as it will be. Whole sets are written from this, so whatever is ignored, held or
+    /// someone else's keeps its live value, and a stale read does not undo a recent write.
+    fn intended(&self, live: &State) -> State {
+        let mut state = live.clone();
+        for drift in self.drifts.iter().filter(|drift| drift.is_planned() || drift.is_done()) {
+            match &drift.desired {
+                Some(value) => state.insert(drift.path.clone(), value.clone()),
+                None => state.remove(&drift.path),
+            };
+        }
+        state
+    }
+}
+
+/// The status of a resource that was compared.
+pub fn status(changes: &[Change]) -> Status {
+    let any = |outcome| changes.iter().any(|change| change.outcome == outcome);
+    if any(Outcome::Failed) {
+        Status::Failed
+    } else if any(Outcome::Planned) || any(Outcome::Held) {
+        Status::Drifted
+    } else if any(Outcome::Corrected) {
+        Status::Corrected
+    } else {
+        Status::InSync
+    }
+}
+
+/// A time as messages show it.
+fn clock(time: Timestamp) -> impl std::fmt::Display {
+    time.strftime("%Y-%m-%d %H:%M:%S UTC")
+}

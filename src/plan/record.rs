@@ -1,0 +1,223 @@
+//! What is remembered of a resource between looks, and the slowing of repairs that do not last.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Drift, Plan, SETTLE, Verdict, clock};
+use crate::model::{Reason, digest};
+
+/// Someone at a console may well undo a repair twice before noticing. A fourth time is a machine.
+const FREE_REPAIRS: u32 = 3;
+const FIRST_WAIT: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_secs(6 * 3600);
+/// A repair that lasts this long past its wait is forgotten. Two hourly sweeps fit in it.
+const PEACE: Duration = Duration::from_secs(2 * 3600);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    /// By path.
+    repairs: BTreeMap<String, Repair>,
+    /// Digests of the standing findings that have been announced.
+    pub announced: BTreeSet<String>,
+    /// The wake-up that has been arranged.
+    pub wake: Option<Timestamp>,
+    /// Since when the entry has been undeclared, and a digest of the entry and documents of which that was true.
+    pub undeclared: Option<(Timestamp, String)>,
+    /// The entry is being created, and may still lack its `initial` policies.
+    pub seeding: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Repair {
+    at: Timestamp,
+    count: u32,
+    /// A digest of the value written.
+    value: String,
+    /// The id of the event that prompted it.
+    event: Option<String>,
+    /// The operator, where the CLI wrote it.
+    writer: Option<String>,
+    /// Who last changed the resource.
+    rival: Option<String>,
+    /// Whether the value is known to have landed.
+    took: bool,
+    refusal: Option<(Reason, String)>,
+}
+
+/// Why a resource is being looked at.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Prompt {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub actor: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event: Option<Event>,
+    /// undrift asked for this look itself.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub follow_up: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub id: Option<String>,
+    pub time: Timestamp,
+}
+
+fn value_digest(drift: &Drift) -> String {
+    digest(drift.change().desired.to_string())
+}
+
+impl Repair {
+    fn due(&self) -> Timestamp {
+        let Some(doublings) = self.count.checked_sub(FREE_REPAIRS) else { return self.at };
+        self.at + LONGEST_WAIT.min(FIRST_WAIT * (1 << doublings.min(16)))
+    }
+
+    /// Whether someone else has changed the resource since. Events are timed to the second.
+    fn is_answered_by(&self, prompt: &Prompt) -> bool {
+        let is_later = |event: &Event| {
+            event.time.as_second() >= self.at.as_second() && (event.id.is_none() || event.id != self.event)
+        };
+        prompt.actor.is_some() && prompt.actor != self.writer && prompt.event.as_ref().is_some_and(is_later)
+    }
+
+    fn verdict(&self) -> Verdict {
+        let (count, next) = (self.count, clock(self.due()));
+        match &self.refusal {
+            Some((reason, why)) => Verdict::Held(*reason, format!("{why}. The next try is at {next}")),
+            None if self.took => {
+                let rival = self.rival.as_deref().unwrap_or("something that sends no event");
+                Verdict::Held(
+                    Reason::Fight,
+                    format!(
+                        "{rival} keeps changing it back ({count} repairs so far): stop that, or `ignore` the path. The next try is at {next}"
+                    ),
+                )
+            }
+            None => Verdict::Held(
+                Reason::NotConverging,
+                format!(
+                    "it was written {count} times and never read back changed. The next try is at {next}"
+                ),
+            ),
+        }
+    }
+}
+
+impl Record {
+    /// Learns from a look which repairs have landed, and who has been at the resource since.
+    pub fn observe(&mut self, plan: &Plan, prompt: &Prompt, now: Timestamp) {
+        self.repairs.retain(|_, repair| now < repair.due() + PEACE);
+        for (path, repair) in &mut self.repairs {
+            if !plan.drifts.iter().any(|drift| drift.path.to_string() == *path) {
+                repair.took = true;
+                repair.refusal = None;
+            } else if repair.refusal.is_none() && repair.is_answered_by(prompt) {
+                repair.took = true;
+                repair.rival.clone_from(&prompt.actor);
+            }
+        }
+    }
+
+    fn repair_of(&self, drift: &Drift) -> Option<&Repair> {
+        self.repairs.get(&drift.path.to_string()).filter(|repair| repair.value == value_digest(drift))
+    }
+
+    /// Holds what was written so lately that the drift may be a stale read's.
+    pub fn settle(&self, plan: &mut Plan, prompt: &Prompt, now: Timestamp) {
+        let is_settling = |repair: &Repair| {
+            repair.refusal.is_none() && now < repair.at + SETTLE && !repair.is_answered_by(prompt)
+        };
+        plan.hold(
+            |drift| self.repair_of(drift).is_some_and(is_settling),
+            Reason::Settling,
+            "it was just written, and will be looked at again",
+        );
+    }
+
+    /// Holds the repairs that have been made too often.
+    pub fn slow(&self, plan: &mut Plan, prompt: &Prompt, now: Timestamp) {
+        // Excess access waits only where undrift would be answering itself.
+        let waiting = |drift: &Drift| {
+            let goes_at_once = |repair: &Repair| drift.is_excess() && (repair.took || !prompt.follow_up);
+            self.repair_of(drift).filter(|repair| now < repair.due() && !goes_at_once(repair))
+        };
+        // Nothing is taken away until what replaces it is there, so the additions go along.
+        let removes_access = plan.planned().any(|drift| drift.is_excess() && waiting(drift).is_none());
+        for at in plan.pick(|drift| !(removes_access && drift.is_lacking())) {
+            if let Some(repair) = waiting(&plan.drifts[at]) {
+                plan.drifts[at].verdict = repair.verdict();
+                plan.wake_at(repair.due());
+            }
+        }
+    }
+
+    /// Counts a repair of each of these, about to be written.
+    pub fn intend<'a>(
+        &mut self,
+        drifts: impl Iterator<Item = &'a Drift>,
+        prompt: &Prompt,
+        writer: Option<&str>,
+        now: Timestamp,
+    ) {
+        for drift in drifts {
+            let earlier = self.repair_of(drift);
+            let repair = Repair {
+                at: now,
+                count: earlier.map_or(1, |repair| repair.count.saturating_add(1)),
+                value: value_digest(drift),
+                event: prompt.event.as_ref().and_then(|event| event.id.clone()),
+                writer: writer.map(Into::into),
+                rival: prompt.actor.clone().or_else(|| earlier?.rival.clone()),
+                took: false,
+                refusal: None,
+            };
+            self.repairs.insert(drift.path.to_string(), repair);
+        }
+    }
+
+    /// Takes back a repair that was intended and not made. One that AWS refused still counts, and
+    /// the answer is when to try it again.
+    pub fn retract(&mut self, drift: &Drift, before: &Self) -> Option<Timestamp> {
+        let path = drift.path.to_string();
+        if let Verdict::Failed(reason, why) = &drift.verdict
+            && *reason != Reason::Unavailable
+            && let Some(repair) = self.repairs.get_mut(&path)
+        {
+            repair.refusal = Some((*reason, why.clone()));
+            return Some(repair.due().max(repair.at + SETTLE));
+        }
+        match before.repairs.get(&path) {
+            Some(earlier) => self.repairs.insert(path, earlier.clone()),
+            None => self.repairs.remove(&path),
+        };
+        None
+    }
+
+    /// Makes to `self` the changes that led from `base` to `ours`, keeping what another invocation
+    /// has changed meanwhile.
+    pub fn merge(&mut self, base: &Self, ours: &Self) {
+        for path in base.repairs.keys().chain(ours.repairs.keys()) {
+            let (was, now, theirs) = (base.repairs.get(path), ours.repairs.get(path), self.repairs.get(path));
+            let is_newer = theirs != was && theirs.map(|repair| repair.at) > now.map(|repair| repair.at);
+            match now {
+                _ if was == now || is_newer => None,
+                Some(repair) => self.repairs.insert(path.clone(), repair.clone()),
+                None => self.repairs.remove(path),
+            };
+        }
+        fn carry<T: PartialEq + Clone>(into: &mut T, base: &T, ours: &T) {
+            if base != ours {
+                into.clone_from(ours);
+            }
+        }
+        carry(&mut self.announced, &base.announced, &ours.announced);
+        carry(&mut self.wake, &base.wake, &ours.wake);
+        carry(&mut self.undeclared, &base.undeclared, &ours.undeclared);
+        carry(&mut self.seeding, &base.seeding, &ours.seeding);
+    }
+}
