@@ -62,8 +62,7 @@ def no_real_account() -> Iterator[None]:
 def moto_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Emulator]:
     port = free_port()
     command = ["moto_server", "-H", "127.0.0.1", "-p", str(port)]
-    # Loading its stock images would cost seconds after every reset.
-    with serve(command, port, tmp_path_factory.mktemp("moto"), MOTO_EC2_LOAD_DEFAULT_AMIS="false") as server:
+    with serve(command, port, tmp_path_factory.mktemp("moto")) as server:
         yield server
 
 

@@ -5,20 +5,18 @@ from typing import Any
 
 import pytest
 from runtime_api import ACCOUNT, REGION
-from support import ROOT, SAMPLE_ACTOR, Emulator, Queue, Start, event, wait_for
+from support import SAMPLE_ACTOR, Emulator, Queue, Start, event, wait_for
 
 POLICY = "arn:aws:eks::aws:cluster-access-policy/"
-
-pytestmark = pytest.mark.skipif(not (ROOT / "src/engine").exists(), reason="the function is still empty")
 
 
 @pytest.fixture
 def instance(moto: Emulator) -> str:
     tags = [{"Key": "Owner", "Value": "web"}, {"Key": "Scratch", "Value": "1"}, {"Key": "Team", "Value": "a"}]
     ec2 = moto.client("ec2")
-    image = ec2.register_image(Name="base", Architecture="x86_64", RootDeviceName="/dev/sda1")["ImageId"]
+    images = ec2.describe_images(Filters=[{"Name": "architecture", "Values": ["x86_64"]}])["Images"]
     launched = ec2.run_instances(
-        ImageId=image,
+        ImageId=images[0]["ImageId"],
         InstanceType="m5.large",
         MinCount=1,
         MaxCount=1,

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use undrift::model::{Mode, Settings};
+use undrift::aws::Api;
+use undrift::model::{Mode, Settings, Target};
+use undrift::route::route;
 use undrift::sandbox::{FUNCTION_ROLE, Queue, Rule, Stack, TOPIC_ARN};
 
 use crate::routing::samples;
@@ -74,10 +76,49 @@ fn a_sample_sent_through_put_events_matches_no_rule() {
 }
 
 #[test]
+fn the_rules_pass_every_write_of_ours_and_only_calls_that_are_routed() {
+    let stack = Stack::default();
+    let mut heard = BTreeSet::new();
+    for detail in stack.rules.iter().filter_map(|rule| Some(&rule.pattern.as_ref()?["detail"])) {
+        for name in detail.get("eventName").map(strings).unwrap_or_default() {
+            let cut_short = json!({"eventSource": detail["eventSource"][0], "eventName": name,
+                                   "responseElements": {"omitted": true}});
+            let targets: Vec<_> =
+                route(&cut_short, "/undrift").unwrap().into_iter().map(|it| it.target).collect();
+            assert_eq!(targets, [Target::Sweep], "{name}");
+            heard.insert(name);
+        }
+    }
+    // What undrift can write, someone else can.
+    for api in Api::ALL.iter().filter(|api| matches!(api.service(), "ec2" | "eks")) {
+        let reads = api.name().starts_with("Describe") || api.name().starts_with("List");
+        assert!(reads || heard.contains(api.name()), "no rule hears {api:?}");
+    }
+}
+
+#[test]
 fn patterns_fit_the_default_quota() {
     for Rule { name, pattern, .. } in Stack::default().rules {
         assert!(pattern.unwrap_or_default().to_string().len() <= 2048, "{name}");
     }
+}
+
+#[test]
+fn the_role_allows_what_the_function_calls_and_a_listed_few() {
+    let called: Vec<_> =
+        Api::ALL.iter().filter(|api| api.used_by_function()).map(|api| api.iam_action()).collect();
+    let mut expected: BTreeSet<_> = called.iter().map(String::as_str).collect();
+    // Lambda polls and logs in the role's name, and EC2 unlocks a starting instance's volumes in it.
+    expected.extend(["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"]);
+    expected.extend(["logs:CreateLogStream", "logs:PutLogEvents", "kms:CreateGrant"]);
+    assert_eq!(allowed(&Stack::default()), expected);
+
+    let (roles, key) = ("arn:aws:iam::123456789012:role/web-*", "arn:aws:kms:us-east-1:123456789012:key/1");
+    let widest = Stack::with(&[("PassableRoles", roles), ("DocumentKeyArn", key), ("CreateTrail", "true")]);
+    expected.extend(["iam:PassRole", "kms:Decrypt"]);
+    assert_eq!(allowed(&widest), expected);
+    assert_eq!(resources_of(&widest, "iam:PassRole"), [roles]);
+    assert_eq!(resources_of(&widest, "kms:Decrypt"), [key]);
 }
 
 #[test]
