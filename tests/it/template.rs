@@ -6,9 +6,12 @@ use serde_json::{Value, json};
 use undrift::aws::Api;
 use undrift::model::{Mode, Settings, Target};
 use undrift::route::route;
-use undrift::sandbox::{FUNCTION_ROLE, Queue, Rule, Stack, TOPIC_ARN};
+use undrift::sandbox::{
+    Effect, Ending, FUNCTION_ROLE, Fault, Instance, Queue, Rule, Schedule, Stack, TOPIC_ARN, instance_id,
+};
 
 use crate::routing::samples;
+use crate::world::World;
 
 /// The parameters that set a number of the function's, and the variable of each.
 const NUMBERS: [(&str, &str); 6] = [
@@ -217,13 +220,56 @@ fn the_cli_is_given_the_functions_settings() {
     assert_eq!(settings(&stored), expected);
 }
 
-#[test]
-fn the_dashboard_is_json_and_shows_every_alarm() {
-    let resources = Stack::default().resources;
+#[tokio::test(start_paused = true)]
+async fn the_dashboard_shows_each_alarm_and_just_the_metrics_that_the_function_emits() {
+    let world = World::new();
+    let id = instance_id(1);
+    world.sandbox.add_instance(Instance::new(&id));
+    // One field to be corrected, one to be held and one to fail.
+    let document = "instance: {tags: {Owner: platform}, instanceType: m6i.4xlarge, monitoring: true}";
+    world.sandbox.inject(Fault::new(Effect::Deny).on("ec2:MonitorInstances"));
+    world.edit(&format!("instances/{id}"), document).await;
+    world.settle().await;
+    world.pump.fire(Schedule::Tick);
+    world.sweep().await;
+
+    // As a dashboard writes a metric: namespace, name, dimension and the dimension's value.
+    let mut emitted = BTreeSet::new();
+    for line in world.take_log() {
+        let directive = &line["_aws"]["CloudWatchMetrics"][0];
+        for metric in directive["Metrics"].as_array().into_iter().flatten() {
+            let dimension = &directive["Dimensions"][0][0];
+            let value = &line[dimension.as_str().unwrap()];
+            emitted
+                .insert([&directive["Namespace"], &metric["Name"], dimension, value].map(Value::to_string));
+        }
+    }
+
+    let resources = world.stack.resources.as_object().unwrap();
     let body = resources["Dashboard"]["Properties"]["DashboardBody"].as_str().unwrap();
-    let dashboard: Value = serde_json::from_str(body).unwrap();
-    let alarms = resources.as_object().unwrap().values().filter(|it| it["Type"] == "AWS::CloudWatch::Alarm");
-    assert_eq!(strings(&dashboard["widgets"][0]["properties"]["alarms"]).len(), alarms.count());
+    let widgets = serde_json::from_str::<Value>(body).unwrap()["widgets"].take();
+    let graphs = widgets.as_array().unwrap().iter().filter_map(|it| it["properties"]["metrics"].as_array());
+    let mut shown: BTreeSet<_> = graphs.flatten().map(|it| [0, 1, 2, 3].map(|n| it[n].to_string())).collect();
+
+    let alarms: Vec<_> = resources.values().filter(|it| it["Type"] == "AWS::CloudWatch::Alarm").collect();
+    assert_eq!(strings(&widgets[0]["properties"]["alarms"]).len(), alarms.len());
+    for alarm in alarms.iter().map(|alarm| &alarm["Properties"]) {
+        let dimension = &alarm["Dimensions"][0];
+        let metric = [&alarm["Namespace"], &alarm["MetricName"], &dimension["Name"], &dimension["Value"]];
+        assert!(shown.contains(&metric.map(Value::to_string)), "{alarm}");
+    }
+    shown.retain(|[namespace, ..]| !namespace.contains("AWS/"));
+    assert_eq!(shown, emitted);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_function_answers_each_sample_and_an_unrelated_one_costs_no_call() {
+    let world = World::new();
+    for (name, event) in [samples("unrelated/"), samples(""), samples("direct/")].concat() {
+        let Ending::Answered(answer) = world.pump.invoke(event).await.ending else { panic!("{name} failed") };
+        assert!(answer["version"] == 1 || answer["batchItemFailures"] == json!([]), "{name}: {answer}");
+        assert_eq!(world.sandbox.take_calls().is_empty(), name.starts_with("unrelated/"), "{name}");
+    }
 }
 
 #[test]
