@@ -237,6 +237,10 @@ fn instance(described: &sdk::Instance) -> Option<Instance> {
             }),
         ),
         (Trait::ServiceManaged, described.operator().and_then(|operator| operator.managed()) == Some(true)),
+        (
+            Trait::StoppedOnRequest,
+            described.state_reason().and_then(|reason| reason.code()) == Some("Client.UserInitiatedShutdown"),
+        ),
         (Trait::Ena, described.ena_support() != Some(false)),
     ];
     Some(Instance {

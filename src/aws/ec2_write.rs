@@ -204,13 +204,10 @@ impl Aws {
         };
         let current = Page::all(read).await?.into_iter().find(|association| {
             association.instance_id() == Some(&instance.id)
-                && matches!(
-                    association.state().map(|state| state.as_str()),
-                    Some("associated" | "associating")
-                )
+                && association.state() == Some(&sdk::IamInstanceProfileAssociationState::Associated)
         });
         let lagging =
-            || Failure::new(api, Fault::NotYet, "the instance shows a profile, but no association does");
+            || Failure::new(api, Fault::NotYet, "the instance's profile is still being attached or detached");
         current.map(|association| association.association_id).ok_or_else(lagging)
     }
 

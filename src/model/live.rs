@@ -42,6 +42,8 @@ pub enum Trait {
     PassingAddress,
     ServiceManaged,
     Ena,
+    /// Its last stop was asked for, and was no failure to start.
+    StoppedOnRequest,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -26,7 +26,9 @@ fn creation(plan: &mut Plan) -> Vec<Step<Write>> {
         return Vec::new();
     };
     // An entry is made whole or not at all.
-    plan.drifts.iter_mut().for_each(|drift| drift.verdict = existence.clone());
+    if matches!(existence, Verdict::Planned | Verdict::Held(..)) {
+        plan.drifts.iter_mut().for_each(|drift| drift.verdict = existence.clone());
+    }
     if existence == Verdict::Planned { build(plan, plan.intended(&State::new()), 0) } else { Vec::new() }
 }
 

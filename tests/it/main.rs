@@ -1,6 +1,13 @@
+mod behaviours;
+mod brakes;
+mod clusters;
 mod declarations;
+mod field_reports;
+mod fields;
+mod handler;
+mod restarts;
 mod routing;
 mod sandbox;
+mod shorthand;
 mod template;
-mod tour;
 mod world;

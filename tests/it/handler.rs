@@ -1,0 +1,175 @@
+//! What the function makes of the messages that reach it.
+
+use serde_json::{Value, json};
+use undrift::model::Status;
+use undrift::sandbox::{Effect, Entry, Fault, Instance, OPERATOR, Queue, Stack, instance_id};
+
+use crate::shorthand::*;
+use crate::world::World;
+
+const TAGGED: &str = "instance: {tags: {env: prod}}";
+
+fn drifted() -> World {
+    World::new().keeping(Instance::new(ID), TAGGED)
+}
+
+fn batch(bodies: &[String]) -> Value {
+    let record = |(at, body)| json!({"messageId": format!("m{at}"), "eventSource": "aws:sqs", "body": body});
+    json!({"Records": Vec::from_iter(bodies.iter().enumerate().map(record))})
+}
+
+async fn failures(world: &World, bodies: &[String]) -> Vec<String> {
+    let invocation = world.pump.invoke(batch(bodies)).await;
+    let failures = invocation.answer().unwrap()["batchItemFailures"].as_array().unwrap();
+    failures.iter().map(|failure| failure["itemIdentifier"].as_str().unwrap().into()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bare_event_is_answered_with_the_report() {
+    let world = drifted();
+    world.set_tag(ID, "env", "dev").await;
+    let invocation = world.pump.invoke(world.sandbox.take_events().remove(0)).await;
+    let change = json!({"path": "tags.env", "live": "dev", "desired": "prod", "source": format!("/undrift/instances/{ID}"), "outcome": "corrected"});
+    let resource =
+        json!({"target": ID, "status": "corrected", "actor": OPERATOR, "changes": [change], "warnings": []});
+    let report = json!({"version": 1, "time": "2026-01-05T09:00:00Z", "account": "123456789012", "region": "us-east-1", "resources": [resource]});
+    assert_eq!(invocation.answer(), Some(&report));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unrelated_or_foreign_event_costs_no_call() {
+    let world = drifted();
+    let foreign = |from, to| state_change(ID).to_string().replace(from, to);
+    let unrelated = json!({"source": "aws.s3", "detail-type": "Object Created", "detail": {}}).to_string();
+    assert_eq!(
+        failures(
+            &world,
+            &[unrelated, foreign("123456789012", "210987654321"), foreign("us-east-1", "eu-west-1")]
+        )
+        .await,
+        NONE
+    );
+    assert_eq!(world.sandbox.take_calls(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_echo_of_our_own_write_costs_no_call() {
+    let world = World::new().keeping(Instance::new(ID), "instance: {monitoring: true}");
+    world.look_at(ID).await;
+    let echo = world.sandbox.take_events().remove(0);
+    world.sandbox.take_calls();
+    assert_eq!(failures(&world, &[echo.to_string()]).await, NONE);
+    assert_eq!(world.sandbox.take_calls(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn duplicates_in_a_batch_are_merged() {
+    let world = drifted();
+    assert_eq!(failures(&world, &vec![state_change(ID).to_string(); 10]).await, NONE);
+    let counts = world.sandbox.take_counts();
+    assert_eq!(
+        (counts["ec2:DescribeInstances"], counts["ec2:CreateTags"], counts["sqs:SendMessageBatch"]),
+        (1, 1, 1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_messages_that_failed_are_returned() {
+    let other = instance_id(2);
+    let world = drifted().keeping(Instance::new(&other), TAGGED);
+    world.sandbox.inject(
+        Fault::new(Effect::Throttle).on("CreateTags").when(|call| call.params["ResourceId"][0] == ID),
+    );
+    let later_release = json!({"undrift": 2, "job": "tick"}).to_string();
+    let bodies =
+        [state_change(ID).to_string(), "not JSON".into(), state_change(&other).to_string(), later_release];
+    assert_eq!(failures(&world, &bodies).await, ["m0", "m1", "m3"]);
+    assert_eq!(world.sandbox.instance(&other).tags["env"], "prod");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_message_ends_in_the_dead_letter_queue_alone() {
+    let world = drifted();
+    world.sandbox.send(Queue::Event, "{ not JSON");
+    world.sandbox.send(Queue::Event, &state_change(ID).to_string());
+    assert!(world.pump.run_until_quiet(minutes(120)).await);
+    assert_eq!(
+        Vec::from_iter(world.sandbox.messages(Queue::DeadLetter).into_iter().map(|message| message.body)),
+        ["{ not JSON"]
+    );
+    assert_eq!(actions(&world.take_writes()), ["CreateTags"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_read_is_never_taken_for_absence_and_is_tried_again() {
+    for action in ["DescribeInstances", "GetParameters", "GetParametersByPath"] {
+        // Without its own document, the instance would be given the shared value.
+        let world = World::new().keeping(Instance::new(ID).tagged("env", "prod"), TAGGED);
+        world.declare("shared/all", "{match: {instances: ['*']}, instance: {tags: {env: default}}}");
+        world.sandbox.inject(Fault::new(Effect::Throttle).on(action).times(9));
+        assert_eq!(world.look_at(ID).await.resources[0].status, Status::Failed);
+        assert_eq!(world.settle().await, NONE);
+        assert_eq!(world.take_log().iter().rfind(|line| line["target"] == ID).unwrap()["status"], "in-sync");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_written_from_a_document_that_an_earlier_invocation_read() {
+    let world = drifted();
+    world.look_at(ID).await;
+    world.declare(&format!("instances/{ID}"), &TAGGED.replace("prod", "staging"));
+    assert_eq!(world.look_at(ID).await.resources[0].changes[0].desired, "staging");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_lost_its_ids_brings_a_sweep() {
+    let world = drifted();
+    world.set_tag(ID, "env", "dev").await;
+    let mut event = world.sandbox.take_events().remove(0);
+    event["detail"]["requestParameters"] =
+        json!({"omitted": true, "reason": "requestParameters too large", "originalSize": "200000"});
+    world.sandbox.put_event(event);
+    assert_eq!(actions(&world.settle().await), ["CreateTags"]);
+    assert!(world.pump.take_invocations().iter().any(|invocation| invocation.queue == Some(Queue::Sweep)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_deployment_touches_nothing() {
+    let world = World::new().with_cluster([Entry::new(DEV).with_policy(ADMIN, &[])]);
+    world.sandbox.add_instance(Instance::new(ID));
+    world.set_tag(ID, "env", "dev").await;
+    assert_eq!(world.sweep().await, NONE);
+    assert_eq!(world.sandbox.take_notifications(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_table_queue_or_topic_it_still_corrects_and_calls_none_of_them() {
+    let mut stack = Stack::default();
+    stack.environment.retain(|name, _| name == "UNDRIFT_PREFIX");
+    let world = World::deploy(1, stack).keeping(Instance::new(ID), TAGGED).with_cluster([]).declaring("");
+    world.sandbox.set_conditions(|conditions| conditions.short_pages = true);
+    assert_eq!(actions(&world.sweep().await), ["CreateTags", "CreateAccessEntry"]);
+    assert!(
+        !world
+            .sandbox
+            .take_counts()
+            .keys()
+            .any(|call| ["dynamodb", "sqs", "sns"].iter().any(|service| call.starts_with(service)))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_call_that_a_sweep_makes_is_in_the_table_of_calls() {
+    let world = drifted().with_cluster([]).declaring("");
+    world.sweep().await;
+    let known = Vec::from_iter(
+        undrift::aws::Api::ALL
+            .iter()
+            .filter(|api| api.used_by_function())
+            .map(|api| format!("{}:{}", api.service(), api.name())),
+    );
+    assert_eq!(
+        Vec::from_iter(world.sandbox.take_counts().into_keys().filter(|call| !known.contains(call))),
+        NONE
+    );
+}
