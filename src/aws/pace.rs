@@ -1,8 +1,9 @@
-//! Keeps all invocations together to a share of each API's rate.
+//! Keeps all invocations together to a share of what each API allows in any minute.
 //!
 //! One table item holds, for each rate bucket, the time up to which its share is spoken for. A
-//! sweep reserves a second of calls at a time. An event makes its first few calls on credit and
-//! pays afterwards, so it never waits for a sweep.
+//! sweep reserves a second of calls at a time and spaces them evenly. The rest of the minute's
+//! allowance is for events, which make their first few calls on credit and may run ahead of what
+//! they then reserve.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::{Api, Aws, Failure, Item, Key, Stored};
+use super::{Api, Aws, Failure, Fault, Item, Key, Stored};
 use crate::model::Settings;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,8 +26,11 @@ pub enum Pace {
     Alone,
 }
 
-/// Enough for one instance with every attribute declared, or one entry with a few policies.
-const CREDIT: u32 = 8;
+/// The event queue's `MaximumConcurrency`: so many invocations can be using their credit at once.
+const POLLERS: f64 = 5.0;
+
+/// A reserved call that is this late is given up, or an idle spell would end in a burst.
+const LAPSE: Duration = Duration::from_millis(500);
 
 /// How long the table is left alone after it failed to answer.
 const OUTAGE: Duration = Duration::from_secs(30);
@@ -40,10 +44,12 @@ pub(super) struct Pacer {
 }
 
 struct Account {
-    /// The time between calls at undrift's share of the rate.
+    /// The time between calls at undrift's steady rate.
     spacing: Duration,
-    /// How long AWS's bucket takes to fill, which is how far ahead of the rate a burst may run.
-    depth: Duration,
+    /// The calls that an invocation for events may make without asking the table.
+    credit: u32,
+    /// How far such an invocation may run ahead of the times that it has reserved.
+    lead: Duration,
     /// Calls made and not yet paid for.
     owed: Cell<u32>,
     /// Set once the credit has run out, until the invocation settles.
@@ -85,16 +91,10 @@ fn bucket(api: Api, eks_rate: u32) -> Option<(&'static str, u32, u32)> {
 
 impl Pacer {
     pub fn new(settings: &Settings) -> Self {
+        let share = f64::from(settings.api_share) / 100.0;
         let buckets = Api::ALL.iter().filter_map(|&api| bucket(api, settings.eks_rate));
         let accounts = buckets.map(|(name, size, refill)| {
-            let account = Account {
-                spacing: Duration::from_secs(100) / (refill * settings.api_share),
-                depth: Duration::from_secs(size.into()) / refill,
-                owed: Cell::new(0),
-                overdrawn: Cell::new(false),
-                slots: Mutex::default(),
-            };
-            (name, account)
+            (name, Account::new(share * f64::from(size), share * f64::from(refill)))
         });
         Self {
             accounts: accounts.collect(),
@@ -109,7 +109,7 @@ impl Pacer {
         Some((name, &self.accounts[name]))
     }
 
-    /// AWS's bucket is empty, so others are using it: every invocation gives up a second of its share.
+    /// AWS's bucket is empty, so others are using it: all invocations give up a second of the share.
     pub fn back_off(&self, api: Api) {
         if let Some((_, account)) = self.account(api) {
             account.owed.set(account.owed.get() + account.calls_a_second());
@@ -118,8 +118,28 @@ impl Pacer {
 }
 
 impl Account {
+    /// Divides a minute's allowance of a bucket of this size and refill, both already cut to the share.
+    fn new(size: f64, refill: f64) -> Self {
+        let allowance = size + 60.0 * refill;
+        // SSM's and EKS's buckets hold only a second of calls, which is too few for events.
+        let burst = size.max(allowance / 10.0);
+        let spacing = Duration::from_secs(60).div_f64(allowance - burst);
+        // By default that is four reads: one instance with every attribute declared.
+        let credit = (burst / 8.0).floor();
+        // A minute can have a call at each of its ends, and those that were reserved for just before it.
+        let lead = spacing.mul_f64((burst - credit * POLLERS - 1.0).max(0.0)).saturating_sub(LAPSE);
+        Self {
+            spacing,
+            credit: credit as u32,
+            lead,
+            owed: Cell::new(0),
+            overdrawn: Cell::new(false),
+            slots: Mutex::default(),
+        }
+    }
+
     fn calls_a_second(&self) -> u32 {
-        Duration::from_secs(1).div_duration_f64(self.spacing).ceil() as u32
+        (Duration::from_secs(1).div_duration_f64(self.spacing).round() as u32).max(1)
     }
 }
 
@@ -127,33 +147,30 @@ impl Aws {
     /// Returns when `api` may be called.
     pub(super) async fn admit(&self, api: Api) -> Result<(), Failure> {
         let Some((name, account)) = self.shared.pacer.account(api) else { return Ok(()) };
-        if self.pace == Pace::Urgent && !account.overdrawn.get() && account.owed.get() < CREDIT {
+        if self.pace == Pace::Urgent && !account.overdrawn.get() && account.owed.get() < account.credit {
             account.owed.set(account.owed.get() + 1);
             return Ok(());
         }
         account.overdrawn.set(true);
-        let lead = match self.pace {
-            Pace::Urgent => account.depth / 2,
-            Pace::Patient => Duration::ZERO,
-            Pace::Alone => account.depth,
+        let (lead, block) = match self.pace {
+            // What an event reserves and does not use is lost to the sweep.
+            Pace::Urgent => (account.lead, account.credit.max(1)),
+            Pace::Patient => (Duration::ZERO, account.calls_a_second()),
+            Pace::Alone => (account.lead + account.spacing * account.credit * POLLERS as u32, 1),
         };
 
+        // Held through the wait, so that a shard never has more than one block ahead of an event.
         let mut slots = account.slots.lock().await;
-        // Old slots lapse, or an idle spell would end in a burst.
-        let lapsed = self.now() - Duration::from_millis(500);
+        let lapsed = self.now() - LAPSE;
         slots.retain(|&slot| slot > lapsed);
-        if slots.is_empty() {
-            let (owed, block) = (account.owed.take(), account.calls_a_second());
+        if slots.is_empty() && !self.time_left().is_zero() {
+            let owed = account.owed.take();
             // Boxed because paying is itself a call.
-            let start = Box::pin(self.pay(&[(name, account.spacing * (owed + block))])).await;
-            slots.extend((owed..owed + block).map(|call| start + account.spacing * call));
+            let starts = Box::pin(self.pay(&[(name, account.spacing * (owed + block))])).await;
+            slots.extend((owed..owed + block).map(|call| starts[0] + account.spacing * call));
         }
-        let due = slots.pop_front().expect("a block has at least one slot") - lead;
-        drop(slots);
-        if due >= self.deadline {
-            return Err(Failure::out_of_time(api));
-        }
-        self.sleep_until(due).await;
+        let slot = slots.pop_front_if(|slot| *slot - lead < self.deadline);
+        self.sleep_until(slot.ok_or_else(|| Failure::out_of_time(api))? - lead).await;
         Ok(())
     }
 
@@ -162,27 +179,32 @@ impl Aws {
     pub async fn settle(&self) {
         let accounts = &self.shared.pacer.accounts;
         accounts.values().for_each(|account| account.overdrawn.set(false));
-        if accounts.values().all(|account| account.owed.get() <= CREDIT / 2) {
-            return;
-        }
-        let in_debt = || accounts.iter().filter(|(_, account)| account.owed.get() > 0);
+        let in_debt = accounts.iter().filter(|(_, account)| account.owed.get() > 0);
         let debts =
-            Vec::from_iter(in_debt().map(|(name, account)| (*name, account.spacing * account.owed.take())));
-        let free_from = self.pay(&debts).await;
-        self.sleep_until((free_from - Duration::from_secs(1)).min(self.deadline)).await;
+            Vec::from_iter(in_debt.map(|(name, account)| (*name, account.spacing * account.owed.take())));
+        let starts = self.pay(&debts).await;
+        let ends = debts
+            .iter()
+            .zip(starts)
+            .map(|((name, length), start)| start + (*length - accounts[name].spacing) - accounts[name].lead);
+        if let Some(last) = ends.max() {
+            self.sleep_until(last.min(self.deadline)).await;
+        }
     }
 
-    /// Takes each length from its bucket, and says when the last of them begins.
-    async fn pay(&self, lengths: &[(&str, Duration)]) -> Timestamp {
+    /// Takes each length from its bucket, and says when each begins.
+    async fn pay(&self, lengths: &[(&str, Duration)]) -> Vec<Timestamp> {
         let pacer = &self.shared.pacer;
         let take = |budget: &mut Budget| {
             let now = self.now();
-            lengths.iter().map(|&(name, length)| budget.take(name, length, now)).fold(now, Timestamp::max)
+            Vec::from_iter(lengths.iter().map(|&(name, length)| budget.take(name, length, now)))
         };
         if self.pace != Pace::Alone && self.now() >= pacer.outage_ends.get() {
             let mut budget = pacer.shared.lock().await;
             match self.update(&Key::lone("budget"), &mut budget, take).await {
-                Ok(start) => return start,
+                Ok(starts) => return starts,
+                // The table is not at fault, and the next invocation must not do without it.
+                Err(failure) if failure.fault == Fault::OutOfTime || self.time_left().is_zero() => {}
                 Err(_) => pacer.outage_ends.set(self.now() + OUTAGE),
             }
         }

@@ -12,6 +12,9 @@ use crate::declare::Documents;
 /// Up to this many instances, asking for their documents by name is no dearer than a list.
 const FEW: usize = 20;
 
+/// The listing stops once it holds this much text. Ten thousand documents can come to 80 MB.
+const LISTED_BYTES: usize = 4 << 20;
+
 pub(super) struct Library<'a> {
     run: &'a Run<'a>,
     pub opened: Timestamp,
@@ -23,6 +26,7 @@ pub(super) struct Library<'a> {
 #[derive(Default)]
 struct Listing {
     texts: BTreeMap<String, String>,
+    bytes: usize,
     token: Option<String>,
     is_whole: bool,
 }
@@ -74,8 +78,9 @@ impl<'a> Library<'a> {
         let folder = format!("{}/instances", self.run.settings.prefix);
         let mut listing = self.listing.lock().await;
         let mut pages = if ids.len() > FEW { ids.len().div_ceil(10) } else { 0 };
-        while pages > 0 && !listing.is_whole {
+        while pages > 0 && !listing.is_whole && listing.bytes < LISTED_BYTES {
             let page = self.run.aws.parameter_page(&folder, listing.token.clone()).await?;
+            listing.bytes += page.items.iter().map(|parameter| parameter.text.len()).sum::<usize>();
             listing.texts.extend(page.items.into_iter().map(texts));
             listing.is_whole = page.next.is_none();
             listing.token = page.next;
