@@ -7,6 +7,8 @@
 #[doc(hidden)]
 pub mod aws;
 #[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
 pub mod declare;
 #[doc(hidden)]
 pub mod engine;

@@ -40,6 +40,11 @@ apis! {
     Both "sns": Publish;
     Both "iam": ListRoles ListUsers;
     Both "cloudformation": DescribeStackResource;
+    Cli "sts": GetCallerIdentity;
+    Cli "ssm": DescribeParameters PutParameter DeleteParameter;
+    Cli "sqs": GetQueueAttributes;
+    Cli "cloudtrail": DescribeTrails GetTrailStatus;
+    Cli "events": DescribeRule;
 }
 
 impl Api {

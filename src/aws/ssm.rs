@@ -1,6 +1,7 @@
-//! Reading documents from Parameter Store.
+//! Documents in Parameter Store.
 
 use aws_sdk_ssm::Client;
+use aws_sdk_ssm::types::{ParameterStringFilter, ParameterType};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Api, Aws, Failure, Page};
@@ -17,9 +18,17 @@ pub struct Parameter {
     pub secure: bool,
 }
 
+/// How a parameter is to be stored.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Sealing {
+    Plain,
+    /// A SecureString, under this KMS key or else the account's default.
+    Secure(Option<String>),
+}
+
 fn parameters(read: Option<Vec<aws_sdk_ssm::types::Parameter>>) -> Vec<Parameter> {
     let convert = |parameter: aws_sdk_ssm::types::Parameter| Parameter {
-        secure: parameter.r#type == Some(aws_sdk_ssm::types::ParameterType::SecureString),
+        secure: parameter.r#type == Some(ParameterType::SecureString),
         name: parameter.name.unwrap_or_default(),
         text: parameter.value.unwrap_or_default(),
         version: parameter.version,
@@ -60,5 +69,51 @@ impl Aws {
             .set_next_token(token);
         let output = self.call(Api::GetParametersByPath, || request.clone().send()).await?;
         Ok(Page::new(parameters(output.parameters), output.next_token))
+    }
+
+    /// A write that names no key moves a SecureString to the default one, so its key is looked up.
+    pub async fn sealing(&self, parameter: &Parameter) -> Result<Sealing, Failure> {
+        if !parameter.secure {
+            return Ok(Sealing::Plain);
+        }
+        let filter = ParameterStringFilter::builder().key("Name").option("Equals").values(&parameter.name);
+        let filter = filter.build().expect("the key is set");
+        let read = async |token| {
+            let request =
+                self.ssm().describe_parameters().parameter_filters(filter.clone()).set_next_token(token);
+            let output = self.call(Api::DescribeParameters, || request.clone().send()).await?;
+            Ok(Page::new(output.parameters.unwrap_or_default(), output.next_token))
+        };
+        Ok(Sealing::Secure(Page::all(read).await?.pop().and_then(|described| described.key_id)))
+    }
+
+    pub async fn put_parameter(
+        &self,
+        name: &str,
+        text: &str,
+        sealing: &Sealing,
+        overwrite: bool,
+    ) -> Result<(), Failure> {
+        let request = self.ssm().put_parameter().name(name).value(text).overwrite(overwrite);
+        let request = match sealing {
+            Sealing::Plain => request.r#type(ParameterType::String),
+            Sealing::Secure(key) => request.r#type(ParameterType::SecureString).set_key_id(key.clone()),
+        };
+        match self.call(Api::PutParameter, || request.clone().send()).await {
+            // It may be ours, from an attempt whose reply was lost.
+            Err(failure) if failure.detail.starts_with("ParameterAlreadyExists") => {
+                let found = self.parameters(&[name.into()]).await?;
+                if found.iter().any(|found| found.text == text) { Ok(()) } else { Err(failure) }
+            }
+            result => result.map(drop),
+        }
+    }
+
+    pub async fn delete_parameter(&self, name: &str) -> Result<(), Failure> {
+        let request = self.ssm().delete_parameter().name(name);
+        match self.call(Api::DeleteParameter, || request.clone().send()).await {
+            Err(failure) if failure.detail.starts_with("ParameterNotFound") => Ok(()),
+            result => result.map(drop),
+        }
     }
 }

@@ -1,0 +1,43 @@
+//! What `doctor` asks of the services that feed the function.
+
+use aws_sdk_eventbridge::types::RuleState;
+use aws_sdk_sqs::types::QueueAttributeName;
+
+use super::failure::found;
+use super::{Api, Aws, Failure, Fault};
+
+impl Aws {
+    /// The name of a trail that covers this Region and is logging.
+    pub async fn logging_trail(&self) -> Result<Option<String>, Failure> {
+        let client = aws_sdk_cloudtrail::Client::new(&self.shared.config);
+        let request = client.describe_trails().include_shadow_trails(true);
+        let trails = self.call(Api::DescribeTrails, || request.clone().send()).await?.trail_list;
+        // An organization's trail may be closed to us, and then "none" is not known.
+        let mut none = Ok(None);
+        for trail in trails.unwrap_or_default() {
+            let request = client.get_trail_status().set_name(trail.trail_arn);
+            match self.call(Api::GetTrailStatus, || request.clone().send()).await {
+                Ok(status) if status.is_logging == Some(true) => return Ok(trail.name),
+                Ok(_) => {}
+                Err(failure) => none = Err(failure),
+            }
+        }
+        none
+    }
+
+    /// `None` if there is no such rule.
+    pub async fn is_rule_enabled(&self, name: &str) -> Result<Option<bool>, Failure> {
+        let request = aws_sdk_eventbridge::Client::new(&self.shared.config).describe_rule().name(name);
+        let rule = found(self.call(Api::DescribeRule, || request.clone().send()).await)?;
+        Ok(rule.map(|rule| rule.state != Some(RuleState::Disabled)))
+    }
+
+    pub async fn queue_length(&self, queue: &str) -> Result<u64, Failure> {
+        let (api, length) = (Api::GetQueueAttributes, QueueAttributeName::ApproximateNumberOfMessages);
+        let request = self.sqs().get_queue_attributes().queue_url(queue).attribute_names(length.clone());
+        let attributes = self.call(api, || request.clone().send()).await?.attributes;
+        attributes
+            .and_then(|attributes| attributes.get(&length)?.parse().ok())
+            .ok_or_else(|| Failure::new(api, Fault::Unavailable, "the answer has no count"))
+    }
+}

@@ -1,0 +1,309 @@
+//! The command line's grammar and help.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+
+use super::times::{self, Moment};
+use crate::model::{Field, Kind, closest};
+
+macro_rules! examples {
+    ($($line:literal),+) => { concat!("Examples:", $("\n  ", $line),+) };
+}
+
+/// Keeps EC2 instances and EKS access entries as they were declared
+#[derive(Parser)]
+#[command(name = "undrift", bin_name = "undrift", version, max_term_width = 110)]
+#[command(after_help = concat!(
+    examples!("undrift demo", "undrift import --all --dir documents", "undrift plan --dir documents", "undrift push documents"),
+    "\n\nA TARGET is i-0abc, an instance's Name, cluster/NAME, cluster/NAME/PRINCIPAL_ARN, or the ARN of any of them.",
+    "\nExit status: 0 all is well, 2 drift remains, 1 any error."
+))]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub(super) command: Command,
+    #[command(flatten)]
+    pub(super) global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// The AWS profile, which may be one for SSO
+    #[arg(long, global = true, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// The AWS Region
+    #[arg(long, global = true, value_name = "NAME")]
+    pub region: Option<String>,
+    /// Where the documents lie in Parameter Store [default: UNDRIFT_PREFIX, or /undrift]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub prefix: Option<String>,
+    /// The form of the output; markdown is for `plan`
+    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Watch drift being undone in a simulated account
+    #[command(after_help = examples!("undrift demo"))]
+    Demo,
+    /// Serve a simulated account on 127.0.0.1, with the function running behind it
+    #[command(after_help = examples!("undrift sandbox", "undrift sandbox --port 0"))]
+    Sandbox {
+        /// 0 takes any that is free
+        #[arg(long, default_value_t = 8377)]
+        port: u16,
+    },
+    /// Show drift, and what enforcing would do
+    #[command(after_help = examples!("undrift plan", "undrift plan web-1 cluster/prod", "undrift plan --dir documents --output markdown"))]
+    Plan(Plan),
+    /// Correct drift now
+    #[command(after_help = examples!("undrift apply", "undrift apply cluster/prod --replace --yes"))]
+    Apply(Apply),
+    /// Show each declared value, where it came from, and why anything is held
+    #[command(after_help = examples!("undrift explain web-1", "undrift explain cluster/prod --dir documents"))]
+    Explain(Explain),
+    /// Write documents from what runs today
+    #[command(after_help = examples!(
+        "undrift import --all --dir documents",
+        "undrift import web-1 cluster/prod --dir documents",
+        "undrift import --tag Env=prod --fields disableApiTermination,metadataOptions --dir documents"
+    ))]
+    Import(Import),
+    /// Take drift into the documents, since the change was right
+    #[command(visible_alias = "refresh")]
+    #[command(after_help = examples!("undrift accept --preview-only", "undrift accept web-1 --dir documents"))]
+    Accept(Accept),
+    /// Check a folder of documents, offline
+    #[command(after_help = examples!("undrift validate documents"))]
+    Validate { dir: PathBuf },
+    /// Print the JSON Schema of documents, for an editor
+    #[command(after_help = examples!("undrift schema > undrift.schema.json"))]
+    Schema,
+    /// Store a folder's documents in Parameter Store, after showing what they would change
+    #[command(after_help = examples!("undrift push documents", "undrift push documents --prune --yes"))]
+    Push(Push),
+    /// Copy the documents of Parameter Store to a folder
+    #[command(after_help = examples!("undrift pull documents", "undrift pull documents --overwrite"))]
+    Pull(Pull),
+    /// Show what drifted, who did it, and what undrift did
+    #[command(after_help = examples!("undrift history web-1", "undrift history --since 2026-01-05 --actor role/ops"))]
+    History(History),
+    /// Stop corrections for a while; alone, list the pauses
+    #[command(after_help = examples!("undrift pause web-1 --for 2h --reason 'resizing by hand'", "undrift pause --all --reason incident", "undrift pause"))]
+    Pause(Pause),
+    /// End pauses, and let halted restarts go on
+    #[command(after_help = examples!("undrift resume web-1", "undrift resume --restarts", "undrift resume --all"))]
+    Resume(Resume),
+    /// Check that undrift itself is working
+    #[command(after_help = examples!("undrift doctor --region eu-west-1"))]
+    Doctor,
+    /// Print the targets that an event names, offline
+    #[command(after_help = examples!("undrift route events/ec2-delete-tags.json"))]
+    Route {
+        /// A JSON file, or - for standard input
+        event: PathBuf,
+    },
+    /// Do what the function would do with an event
+    #[command(after_help = examples!("undrift handle event.json", "undrift handle - --yes < event.json"))]
+    Handle {
+        /// A JSON file, or - for standard input
+        event: PathBuf,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = examples!("undrift completions bash > ~/.local/share/bash-completion/completions/undrift"))]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Consent {
+    /// Write without asking
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct Targets {
+    /// An instance's id or Name, cluster/NAME, cluster/NAME/PRINCIPAL_ARN, or an ARN [default: everything]
+    #[arg(value_name = "TARGET")]
+    pub targets: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    #[command(flatten)]
+    pub scope: Targets,
+    /// Use this folder's documents in place of Parameter Store's
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+    /// Show what `apply --replace` would do
+    #[arg(long)]
+    pub replace: bool,
+}
+
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    pub scope: Targets,
+    /// Delete and recreate an entry whose type differs, or whose principal was recreated
+    #[arg(long)]
+    pub replace: bool,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// An instance, a cluster or an entry
+    pub target: String,
+    /// Use this folder's documents in place of Parameter Store's
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("what").required(true).multiple(true)))]
+pub struct Import {
+    /// An instance's id or Name, cluster/NAME, or an ARN
+    #[arg(value_name = "TARGET", group = "what")]
+    pub targets: Vec<String>,
+    /// The instances with this tag; given again, those with all of them
+    #[arg(long, value_name = "KEY=VALUE", value_parser = tag, group = "what")]
+    pub tag: Vec<(String, String)>,
+    /// Every instance and every cluster
+    #[arg(long, group = "what", conflicts_with_all = ["targets", "tag"])]
+    pub all: bool,
+    /// The folder to write to
+    #[arg(long)]
+    pub dir: PathBuf,
+    /// Only these fields of instances, even where they are at their defaults
+    #[arg(long, value_name = "FIELD,…", value_delimiter = ',', value_parser = fields)]
+    pub fields: Vec<Fields>,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(Args)]
+pub struct Accept {
+    #[command(flatten)]
+    pub scope: Targets,
+    /// Edit this folder's documents in place of Parameter Store's
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+    /// Show the edits and write nothing
+    #[arg(long)]
+    pub preview_only: bool,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(Args)]
+pub struct Push {
+    pub dir: PathBuf,
+    /// Delete the stored documents that the folder lacks
+    #[arg(long)]
+    pub prune: bool,
+    /// Store new documents as SecureStrings
+    #[arg(long)]
+    pub secure: bool,
+    /// Show the differences and write nothing
+    #[arg(long)]
+    pub preview_only: bool,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(Args)]
+pub struct Pull {
+    pub dir: PathBuf,
+    /// Replace the files that differ from what is stored
+    #[arg(long)]
+    pub overwrite: bool,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(Args)]
+pub struct History {
+    /// An instance, a cluster or an entry [default: everything]
+    pub target: Option<String>,
+    /// A time ago such as 2h, a date, or a timestamp
+    #[arg(long, value_name = "WHEN", default_value = "7d", value_parser = times::moment)]
+    pub since: Moment,
+    /// Written as --since is
+    #[arg(long, value_name = "WHEN", value_parser = times::moment)]
+    pub until: Option<Moment>,
+    /// Only where the ARN of whoever changed or corrected it has this in it
+    #[arg(long, value_name = "TEXT")]
+    pub actor: Option<String>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("what").requires("reason")))]
+pub struct Pause {
+    /// An instance, a cluster or an entry
+    #[arg(group = "what")]
+    pub target: Option<String>,
+    /// Everything
+    #[arg(long, group = "what")]
+    pub all: bool,
+    /// How long, such as 30m or 2d
+    #[arg(long = "for", value_name = "DURATION", default_value = "1h", value_parser = times::length, requires = "what")]
+    pub length: Duration,
+    /// Shown to whoever wonders why drift stands
+    #[arg(long, value_name = "TEXT", requires = "what")]
+    pub reason: Option<String>,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("what")))]
+pub struct Resume {
+    /// End only the pause of this instance, cluster or entry
+    #[arg(group = "what")]
+    pub target: Option<String>,
+    /// Only let restarts go on, and be tried again; pauses stay
+    #[arg(long, group = "what")]
+    pub restarts: bool,
+    /// End every pause, and let restarts go on
+    #[arg(long, group = "what")]
+    pub all: bool,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+fn tag(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.into(), value.into()))
+}
+
+/// One field, or a group such as `metadataOptions`.
+#[derive(Clone)]
+pub struct Fields(pub Vec<Field>);
+
+fn fields(text: &str) -> Result<Fields, String> {
+    let is_meant = |field: &Field| {
+        field.name().split('.').chain([field.name()]).any(|name| name.eq_ignore_ascii_case(text.trim()))
+    };
+    let meant = Vec::from_iter(Field::of(Kind::Instance).filter(is_meant));
+    if meant.is_empty() {
+        let names = || Field::of(Kind::Instance).map(Field::name);
+        return Err(match closest(text, names()) {
+            Some(name) => format!("an instance has no such field; did you mean {name}?"),
+            None => format!("choose from {}", Vec::from_iter(names()).join(", ")),
+        });
+    }
+    Ok(Fields(meant))
+}

@@ -1,0 +1,141 @@
+//! `pause` and `resume`.
+
+use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::args;
+use super::page::{BOLD, GREEN, PLAIN, Page, YELLOW, count};
+use super::render::{self, Names};
+use super::session::{Context, Session};
+use super::{Exit, times};
+use crate::aws::{Api, Selection};
+use crate::model::Target;
+use crate::plan::{Pause, Pauses};
+
+/// All pauses share one item of the table, which every check reads.
+const LONGEST_REASON: usize = 200;
+
+pub fn describe(target: &Target, pause: &Pause, now: Timestamp) -> String {
+    let Pause { until, reason, by } = pause;
+    let (target, left) = (render::label(target, &Names::new()), times::between(now, *until));
+    format!("{target} is paused until {} ({left} more) by {by}: {reason}", times::clock(*until))
+}
+
+fn listed(pauses: &Pauses, now: Timestamp) -> Page {
+    let mut page = Page::default();
+    for (target, pause) in &pauses.0 {
+        page.line(PLAIN, describe(target, pause, now));
+    }
+    page
+}
+
+fn to_json(pauses: &Pauses) -> Value {
+    let one = |(target, Pause { until, reason, by }): (&Target, &Pause)| json!({"target": target, "until": until, "reason": reason, "by": by});
+    pauses.0.iter().map(one).collect()
+}
+
+/// A pause on a mistyped id would protect nothing. A read that fails does not stand in a brake's way.
+async fn is_missing(session: &Session, target: &Target) -> bool {
+    match (target, target.cluster()) {
+        (Target::Instance(id), _) => session
+            .aws()
+            .instances(Selection::Ids(std::slice::from_ref(id)))
+            .await
+            .is_ok_and(|found| found.is_empty()),
+        (_, Some(cluster)) => session.aws().principals(cluster).await.is_ok_and(|found| found.is_none()),
+        _ => false,
+    }
+}
+
+pub async fn pause(context: &Context, args: args::Pause) -> Result<Exit> {
+    let session = context.connect().await?;
+    session.need_table("a pause")?;
+    if let Some(reason) = &args.reason {
+        ensure!(reason.chars().count() <= LONGEST_REASON, "keep --reason to {LONGEST_REASON} characters");
+        let target = match &args.target {
+            Some(text) => session.resource(text).await?,
+            None => Target::Sweep,
+        };
+        ensure!(!is_missing(&session, &target).await, "{} has no {target}", session.place());
+        let now = session.aws().now();
+        let mut replaced = session.engine.vitals().await?.pauses;
+        replaced.0.retain(|paused, _| *paused == target);
+        let (label, length) = (render::label(&target, &Names::new()), times::between(now, now + args.length));
+        let question = format!("Pause {label} of {} for {length} from now?", session.place());
+        context.console.confirm(listed(&replaced, now), &question, args.consent)?;
+        session.engine.pause(&target, session.aws().now() + args.length, reason).await?;
+    }
+    let pauses = session.engine.vitals().await?.pauses;
+    let page = if pauses.0.is_empty() {
+        Page::of(PLAIN, "Nothing is paused.")
+    } else {
+        listed(&pauses, session.aws().now())
+    };
+    context.console.answer(json!({"pauses": to_json(&pauses)}), &page);
+    Ok(Exit::Well)
+}
+
+pub async fn resume(context: &Context, args: args::Resume) -> Result<Exit> {
+    let (console, session) = (&context.console, context.connect().await?);
+    session.need_table("resuming")?;
+    let (vitals, now) = (session.engine.vitals().await?, session.aws().now());
+    let target = match &args.target {
+        Some(text) => session.resource(text).await?,
+        None => Target::Sweep,
+    };
+    let is_whole = target == Target::Sweep;
+    let is_meant = |(paused, _): &(Target, Pause)| !args.restarts && (is_whole || *paused == target);
+    let (ending, staying) = vitals.pauses.0.into_iter().partition(is_meant);
+    let (ending, staying) = (Pauses(ending), Pauses(staying));
+    let halt = vitals.restarts.halted.filter(|_| is_whole);
+
+    // Messages say "run `undrift resume`" of either, and whoever follows one must not end the other.
+    if halt.is_some() && !ending.0.is_empty() && !args.all {
+        bail!("restarts are halted and there are pauses too: add --restarts, a TARGET, or --all for both");
+    }
+    ensure!(is_whole || !ending.0.is_empty(), "{target} has no pause of its own: `undrift pause` lists them");
+
+    let mut preview = listed(&ending, now);
+    if let Some(why) = &halt {
+        preview.line(PLAIN, format_args!("Restarts are halted, since {why}"));
+    }
+    let pauses = count(ending.0.len(), "pause");
+    let deed = match (ending.0.is_empty(), is_whole) {
+        (true, _) => "Let failed restarts be tried again".into(),
+        (false, true) => format!("End {pauses} and let failed restarts be tried again"),
+        (false, false) => "End this pause".into(),
+    };
+    console.confirm(preview, &format!("{deed}, in {}?", session.place()), args.consent)?;
+
+    let resumed = if ending.0.is_empty() {
+        session.engine.resume_restarts().await?;
+        session.engine.look_soon(&target).await
+    } else {
+        session.engine.resume(&target).await.map(drop)
+    };
+    match resumed {
+        // The message is the last step, and only saves waiting.
+        Err(failure) if failure.api == Api::SendMessageBatch => {
+            let cause = render::failure(&failure.to_string());
+            console.warn(format_args!("what was held waits for the next sweep, or `undrift apply`: {cause}"));
+        }
+        result => result?,
+    }
+
+    let mut page = Page::of(GREEN.bold(), "Resumed.");
+    if !ending.0.is_empty() {
+        page.then(BOLD, format_args!(" {pauses} ended."));
+    }
+    if halt.is_some() {
+        page.then(BOLD, " Restarts go on.");
+    }
+    if !staying.0.is_empty() {
+        page.line(YELLOW, "Still in force:").append(listed(&staying, now));
+    }
+    console.answer(
+        json!({"ended": to_json(&ending), "wasHalted": halt.is_some(), "pauses": to_json(&staying)}),
+        &page,
+    );
+    Ok(Exit::Well)
+}

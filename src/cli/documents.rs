@@ -1,0 +1,151 @@
+//! `validate`, `push` and `pull`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::args::{Pull, Push};
+use super::diff::{self, Edit, is_same, mentions_user_data};
+use super::folder::{self, Folder};
+use super::page::{BOLD, GREEN, PLAIN, Page, RED, YELLOW, count, some_of};
+use super::session::Context;
+use super::store::{Store, is_bridge};
+use super::{Exit, render};
+use crate::declare::{Place, from_stored};
+use crate::engine::Options;
+use crate::model::Target;
+
+pub fn validate(context: &Context, dir: &Path) -> Result<Exit> {
+    let folder = Folder::read(context.prefix()?, dir)?;
+    let (errors, warnings) = folder.remarks()?;
+    let mut page = Page::default();
+    for (style, word, remarks) in [(YELLOW, "warning: ", &warnings), (RED, "error: ", &errors)] {
+        for remark in remarks {
+            page.line(style, word).then(PLAIN, remark);
+        }
+    }
+    match errors.len() {
+        0 => page.gap().line(GREEN.bold(), format_args!("Valid: {}.", count(folder.files.len(), "document"))),
+        errors => page.gap().line(RED.bold(), format_args!("Not valid: {}.", count(errors, "error"))),
+    };
+    context
+        .console
+        .answer(json!({"documents": folder.files.len(), "errors": errors, "warnings": warnings}), &page);
+    Ok(Exit::Error.when(!errors.is_empty()))
+}
+
+/// What `edits` can bear on.
+fn reach(prefix: &str, edits: &[Edit]) -> Vec<Target> {
+    let targets = BTreeSet::from_iter(edits.iter().map(|edit| match Place::of(prefix, &edit.name) {
+        Some(Place::Instance(id)) => Target::Instance(id),
+        Some(Place::Cluster(name)) => Target::Cluster(name),
+        _ => Target::Sweep,
+    }));
+    if targets.contains(&Target::Sweep) { vec![Target::Sweep] } else { Vec::from_iter(targets) }
+}
+
+pub async fn push(context: &Context, args: Push) -> Result<Exit> {
+    let (console, folder) = (&context.console, Folder::sound(context, &args.dir)?);
+    let session = context.connect().await?;
+    let store = Store::read(&session).await?;
+
+    let mut edits = Vec::new();
+    for (name, file) in &folder.files {
+        let mut edit = store.edit(name, Some(file.text.clone()));
+        edit.secure |= args.secure && edit.old.is_none();
+        if edit.old.as_ref().is_none_or(|old| !is_same(old, &file.text)) {
+            if !edit.secure && mentions_user_data(&file.text) {
+                console.warn(format_args!(
+                    "{name} has user data, and is no SecureString: --secure makes a new document one"
+                ));
+            }
+            edits.push(edit);
+        }
+    }
+    let lacking = store.parameters.keys().filter(|name| !folder.files.contains_key(*name));
+    let (pruned, kept): (Vec<_>, Vec<_>) = lacking.partition(|name| args.prune || is_bridge(name));
+    edits.extend(pruned.into_iter().map(|name| store.edit(name, None)));
+    if !kept.is_empty() {
+        console
+            .warn(format_args!("stored, not in the folder, and in force until --prune: {}", some_of(&kept)));
+    }
+    if !session.has_stack {
+        console.warn(format_args!("nothing enforces these documents yet, since {}", session.no_stack()));
+    }
+
+    let options = Options { preview: true, documents: Some(&store.documents(&edits)), ..Options::default() };
+    let checked = session.check(&reach(session.prefix(), &edits), options).await;
+    let plan = session.report(&checked);
+    let result =
+        |written| json!({"written": written, "documents": diff::json(&edits), "kept": kept, "plan": plan});
+    if edits.is_empty() {
+        let page = Page::of(
+            GREEN.bold(),
+            format_args!("Nothing to push: {} stored already.", count(folder.files.len(), "document")),
+        );
+        console.answer(result(false), &page);
+        return Ok(Exit::Well);
+    }
+    let mut page = diff::page(session.prefix(), &edits);
+    page.line(BOLD, "Once these are stored:").gap();
+    page.append(render::report("Plan", &plan.resources, &render::names(&checked)));
+    if args.preview_only {
+        console.answer(result(false), &page);
+        return Ok(render::exit(&plan.resources).max(Exit::Drift));
+    }
+    let deleted = edits.iter().filter(|edit| edit.new.is_none()).count();
+    let stored = count(edits.len() - deleted, "document");
+    let amount = if deleted == 0 { stored } else { format!("{stored} and {}", count(deleted, "deletion")) };
+    console.confirm(page, &format!("Push {amount} to {}?", session.place()), args.consent)?;
+    store.write(&session, console, &edits).await?;
+    console.answer(result(true), &Page::of(GREEN.bold(), format_args!("Pushed {amount}.")));
+    Ok(Exit::Well)
+}
+
+pub async fn pull(context: &Context, args: Pull) -> Result<Exit> {
+    let (console, folder) = (&context.console, Folder::destination(context, &args.dir)?);
+    let session = context.connect().await?;
+    let store = Store::read(&session).await?;
+
+    let (mut edits, mut kept, mut exit) = (Vec::new(), Vec::new(), Exit::Well);
+    for (name, parameter) in store.parameters.iter().filter(|(name, _)| !is_bridge(name)) {
+        let text = from_stored(&parameter.text);
+        match folder.edit(name, text.clone()).map(|edit| Edit { secure: parameter.secure, ..edit }) {
+            Ok(Edit { old: Some(old), .. }) if is_same(&old, &text) => {}
+            Ok(edit) if edit.old.is_none() || args.overwrite => edits.push(edit),
+            Ok(edit) => kept.push(edit),
+            Err(error) => {
+                console.error(error);
+                exit = Exit::Error;
+            }
+        }
+    }
+    let unstored =
+        Vec::from_iter(folder.files.iter().filter(|(name, _)| !store.parameters.contains_key(*name)));
+    if !unstored.is_empty() {
+        let files = some_of(unstored.iter().map(|(_, file)| file.path.display()));
+        console.warn(format_args!("in the folder, not stored, and left as they are: {files}"));
+    }
+    if !edits.is_empty() {
+        let question = format!("Write {} from {}?", count(edits.len(), "file"), session.place());
+        console.confirm(diff::page(session.prefix(), &edits), &question, args.consent)?;
+        folder::save(&edits)?;
+    }
+
+    let mut page = diff::page(session.prefix(), &kept);
+    page.line(
+        BOLD,
+        format_args!("Pulled {} of {}.", edits.len(), count(store.parameters.len(), "stored document")),
+    );
+    if !kept.is_empty() {
+        let files = count(kept.len(), "file");
+        page.then(
+            YELLOW,
+            format_args!(" Kept {files} with other text, shown above: --overwrite takes the stored one."),
+        );
+    }
+    console.answer(json!({"documents": diff::json(&edits), "kept": diff::json(&kept)}), &page);
+    Ok(exit.max(Exit::Drift.when(!kept.is_empty())))
+}

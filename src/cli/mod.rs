@@ -1,0 +1,146 @@
+//! The `undrift` command. It reaches the world only through a [`Host`], so tests run it in process.
+
+// What the commands stand on.
+mod args;
+mod console;
+mod diff;
+mod folder;
+mod page;
+mod render;
+mod session;
+mod stage;
+mod store;
+mod targets;
+mod times;
+
+// The commands.
+mod accept;
+mod brakes;
+mod check;
+mod demo;
+mod doctor;
+mod documents;
+mod events;
+mod explain;
+mod history;
+mod import;
+mod sandbox;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use clap::{CommandFactory, Parser};
+use serde_json::json;
+
+pub use self::args::Arguments;
+use self::args::{Command, Format};
+use self::console::Console;
+pub use self::console::Terminal;
+use self::session::Context;
+use crate::aws::{Failure, SdkConfig};
+
+pub struct Host {
+    /// The environment.
+    pub variables: BTreeMap<String, String>,
+    /// With none, the SDK's default chain is asked once a command needs AWS.
+    pub config: Option<SdkConfig>,
+    pub terminal: Rc<dyn Terminal>,
+}
+
+impl Host {
+    pub fn of_process() -> Self {
+        let variables = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        Self { variables: variables.collect(), config: None, terminal: Rc::new(console::Standard) }
+    }
+}
+
+/// How a command ended, from best to worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Well,
+    Drift,
+    Error,
+}
+
+impl Exit {
+    fn when(self, condition: bool) -> Self {
+        if condition { self } else { Self::Well }
+    }
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        match exit {
+            Exit::Well => 0,
+            Exit::Error => 1,
+            Exit::Drift => 2,
+        }
+        .into()
+    }
+}
+
+/// Runs one command line, whose first word is the program's name.
+pub async fn run(words: impl IntoIterator<Item = impl Into<OsString> + Clone>, host: Host) -> Exit {
+    let Arguments { global, command } = match Arguments::try_parse_from(words) {
+        Ok(arguments) => arguments,
+        Err(usage) => {
+            let text = usage.render().ansi().to_string();
+            let _ = if usage.use_stderr() { host.terminal.err(&text) } else { host.terminal.out(&text) };
+            // clap would exit with 2, which here means drift.
+            return Exit::Error.when(usage.use_stderr());
+        }
+    };
+    let console = Rc::new(Console::new(host.terminal, global.output));
+    let context = Context { global, variables: host.variables, config: host.config, console };
+    let ending = Box::pin(dispatch(command, &context)).await;
+    context.console.finish().and(ending).unwrap_or_else(|error| {
+        let advice = error.downcast_ref::<Failure>().and_then(|failure| context.advice(failure));
+        let cause = render::failure(&format!("{error:#}"));
+        context.console.error(advice.map_or_else(|| cause.clone(), |advice| format!("{advice} ({cause})")));
+        Exit::Error
+    })
+}
+
+async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
+    ensure!(
+        context.global.output != Format::Markdown || matches!(command, Command::Plan(_)),
+        "only `plan` writes Markdown: use `--output text` or `--output json`"
+    );
+    match command {
+        Command::Demo => demo::demo(context).await,
+        Command::Sandbox { port } => sandbox::sandbox(context, port).await,
+        Command::Plan(args) => check::plan(context, args).await,
+        Command::Apply(args) => check::apply(context, args).await,
+        Command::Explain(args) => explain::explain(context, args).await,
+        Command::Import(args) => import::import(context, args).await,
+        Command::Accept(args) => accept::accept(context, args).await,
+        Command::Validate { dir } => documents::validate(context, &dir),
+        Command::Push(args) => documents::push(context, args).await,
+        Command::Pull(args) => documents::pull(context, args).await,
+        Command::History(args) => history::history(context, args).await,
+        Command::Pause(args) => brakes::pause(context, args).await,
+        Command::Resume(args) => brakes::resume(context, args).await,
+        Command::Doctor => doctor::doctor(context).await,
+        Command::Route { event } => events::route(context, &event),
+        Command::Handle { event, consent } => events::handle(context, &event, consent).await,
+        Command::Schema => {
+            context.console.write(&format!("{:#}\n", crate::declare::schema()));
+            Ok(Exit::Well)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "undrift", &mut script);
+            let script = String::from_utf8(script)?;
+            if context.console.is_json() {
+                context.console.json(json!({"shell": shell.to_string(), "script": script}));
+            } else {
+                context.console.write(&script);
+            }
+            Ok(Exit::Well)
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! From options and variables to an engine on one account.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use serde_json::Value;
+
+use super::args::Global;
+use super::console::Console;
+use super::render;
+use crate::aws::{Aws, Failure, Fault, SdkConfig, operator_config};
+use crate::engine::{Checked, Engine, Log, Options, Setup};
+use crate::model::{Report, Settings, Target};
+
+/// In percent of each API's rate. More than a stack's, since someone is waiting.
+const API_SHARE: &str = "75";
+
+/// For the first call, which waits on SSO or on a process that may ask for a code.
+const SIGN_IN: Duration = Duration::from_secs(30);
+
+pub struct Context {
+    pub global: Global,
+    pub variables: BTreeMap<String, String>,
+    pub config: Option<SdkConfig>,
+    pub console: Rc<Console>,
+}
+
+pub struct Session {
+    pub engine: Engine,
+    pub account: String,
+    pub has_stack: bool,
+    console: Rc<Console>,
+}
+
+impl Context {
+    fn variable(&self, name: &str) -> Option<String> {
+        self.variables.get(name).filter(|value| !value.trim().is_empty()).cloned()
+    }
+
+    fn settings(&self, stack: &Value) -> Result<Settings> {
+        Ok(Settings::read(|name| match name {
+            "UNDRIFT_PREFIX" => self.global.prefix.clone().or_else(|| self.variable(name)),
+            "UNDRIFT_API_SHARE" => self.variable(name).or_else(|| Some(API_SHARE.into())),
+            _ => self.variable(name).or_else(|| match stack.get(name)? {
+                Value::String(text) => Some(text.clone()),
+                other => Some(other.to_string()),
+            }),
+        })?)
+    }
+
+    /// Needs no AWS.
+    pub fn prefix(&self) -> Result<String> {
+        Ok(self.settings(&Value::Null)?.prefix)
+    }
+
+    pub async fn connect(&self) -> Result<Session> {
+        let local = self.settings(&Value::Null)?;
+        let Global { profile, region, .. } = &self.global;
+        let config = match &self.config {
+            Some(config) => config.clone(),
+            None => {
+                let bundle = self.variable("AWS_CA_BUNDLE");
+                operator_config(profile.as_deref(), region.as_deref(), bundle.as_deref(), SIGN_IN).await?
+            }
+        };
+        if config.region().is_none() {
+            match self.profile() {
+                Some(name) => bail!(
+                    "the profile {name} does not exist or names no Region: check ~/.aws/config, or add --region"
+                ),
+                None => bail!(
+                    "no Region is set: add --region, set AWS_REGION, or choose a --profile that has one"
+                ),
+            }
+        }
+
+        let name = format!("{}/{}", local.prefix, Settings::PARAMETER);
+        let aws = Aws::new(&config, &Settings { call_timeout: SIGN_IN, ..local }, 0);
+        let (account, operator) = aws.caller().await?;
+        let parameter = aws.parameters(std::slice::from_ref(&name)).await?.pop();
+        let stack = parameter.map(|parameter| stack_variables(&parameter.text)).transpose();
+        let unusable = || format!("the stack's settings in {name} cannot be used");
+        let stack = stack.with_context(unusable)?;
+        let engine = Engine::new(Setup {
+            config: &config,
+            settings: self.settings(stack.as_ref().unwrap_or(&Value::Null)).with_context(unusable)?,
+            account: account.clone(),
+            operator: Some(operator),
+            seed: fastrand::u64(..),
+            log: self.log(),
+        });
+        Ok(Session { engine, account, has_stack: stack.is_some(), console: self.console.clone() })
+    }
+
+    /// Passes on those of the engine's complaints that no report carries.
+    fn log(&self) -> Log {
+        let console = self.console.clone();
+        Box::new(move |line| {
+            let line: Value = serde_json::from_str(line).unwrap_or_default();
+            if matches!(line["level"].as_str(), Some("WARN" | "ERROR")) && line.get("status").is_none() {
+                let cause = line["error"].as_str().map(|error| format!(": {}", render::failure(error)));
+                let message = line["message"].as_str().unwrap_or_default();
+                console.warn_later(format!("{message}{}", cause.unwrap_or_default()));
+            }
+        })
+    }
+
+    fn profile(&self) -> Option<String> {
+        self.global.profile.clone().or_else(|| self.variable("AWS_PROFILE"))
+    }
+
+    /// What to do about a failed call, where its own words do not say.
+    pub fn advice(&self, failure: &Failure) -> Option<String> {
+        match (failure.fault, self.profile()) {
+            (Fault::Credentials, Some(name)) => Some(format!(
+                "the credentials of the profile {name} are missing or expired: run `aws sso login --profile {name}`, or renew its keys"
+            )),
+            (Fault::Credentials, None) => Some(
+                "AWS credentials are missing or expired: run `aws sso login`, choose a --profile, or set AWS_ACCESS_KEY_ID"
+                    .into(),
+            ),
+            (Fault::Unavailable, _) => Some(match self.variable("AWS_ENDPOINT_URL") {
+                Some(url) => format!("{url} does not answer: start it, or unset AWS_ENDPOINT_URL"),
+                None => "AWS does not answer: check the network and the Region's name".into(),
+            }),
+            _ => None,
+        }
+    }
+}
+
+fn stack_variables(text: &str) -> Result<Value> {
+    let variables: Value =
+        serde_json::from_str(text).context("deploy the stack again, since they are not JSON")?;
+    let version = &variables["version"];
+    ensure!(version == "1", "they have version {version}, and this release knows \"1\": upgrade the CLI");
+    Ok(variables)
+}
+
+impl Session {
+    pub fn aws(&self) -> &Aws {
+        self.engine.aws()
+    }
+
+    pub fn prefix(&self) -> &str {
+        &self.engine.settings().prefix
+    }
+
+    /// `123456789012 in us-east-1`, so that nobody agrees to a write in the wrong place.
+    pub fn place(&self) -> String {
+        format!("{} in {}", self.account, self.aws().region())
+    }
+
+    pub fn need_table(&self, what: &str) -> Result<()> {
+        ensure!(self.aws().has_table(), "{what} needs the stack's table, and {}", self.no_stack());
+        Ok(())
+    }
+
+    pub fn no_stack(&self) -> String {
+        format!(
+            "{} has no stack with the prefix {}: check --region and --prefix, or deploy one",
+            self.place(),
+            self.prefix()
+        )
+    }
+
+    /// [`Engine::check`], with its progress shown.
+    pub async fn check(&self, targets: &[Target], options: Options<'_>) -> Vec<Checked> {
+        let is_one = |target: &Target| matches!(target, Target::Instance(_) | Target::Entry { .. });
+        let total = targets.iter().all(is_one).then_some(targets.len());
+        let bar = self.console.progress(if options.preview { "Checking" } else { "Correcting" }, total);
+        let advance = |_: &Target| bar.inc(1);
+        Box::pin(self.engine.check(targets, &Options { progress: Some(&advance), ..options })).await
+    }
+
+    pub fn report(&self, checked: &[Checked]) -> Report {
+        self.engine.report(checked.iter().map(|checked| checked.report.clone()))
+    }
+}

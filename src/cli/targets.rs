@@ -1,0 +1,85 @@
+//! Targets as people type them: ids, Names, and ARNs from the console.
+
+use anyhow::{Result, bail, ensure};
+
+use super::page::some_of;
+use super::session::Session;
+use crate::aws::Selection;
+use crate::model::{Principal, Target, TargetError};
+
+impl Session {
+    /// With none typed, everything.
+    pub async fn targets(&self, typed: &[String]) -> Result<Vec<Target>> {
+        let mut targets = Vec::new();
+        for text in typed {
+            targets.push(self.target(text).await?);
+        }
+        Ok(if targets.is_empty() { vec![Target::Sweep] } else { targets })
+    }
+
+    /// An instance, a cluster or an entry, and nothing that only leads to them.
+    pub async fn resource(&self, text: &str) -> Result<Target> {
+        match self.target(text).await? {
+            target @ (Target::Instance(_) | Target::Cluster(_) | Target::Entry { .. }) => Ok(target),
+            _ => bail!(TargetError(text.into())),
+        }
+    }
+
+    async fn target(&self, text: &str) -> Result<Target> {
+        let text = text.trim();
+        match text.parse() {
+            Ok(target) => Ok(target),
+            Err(_) if text.starts_with("arn:") => self.by_arn(text).await,
+            Err(error) if text.is_empty() || text.starts_with("cluster/") => bail!(error),
+            Err(_) => self.by_name(text).await,
+        }
+    }
+
+    async fn by_arn(&self, arn: &str) -> Result<Target> {
+        ensure!(
+            Principal::parse(arn).is_none(),
+            "{arn} is a principal: write its entry as cluster/NAME/{arn}"
+        );
+        let ["arn", _, service, region, account, resource] = *Vec::from_iter(arn.splitn(6, ':')) else {
+            bail!(TargetError(arn.into()));
+        };
+        let (target, identity) = match (service, &*Vec::from_iter(resource.split('/'))) {
+            ("ec2", ["instance" | "network-interface", id]) => (id.to_string(), None),
+            ("eks", ["cluster", name]) => (format!("cluster/{name}"), None),
+            ("eks", ["access-entry", cluster, kind, owner, name, _]) => {
+                (format!("cluster/{cluster}"), Some(format!("{kind}/{owner}/{}", name.to_ascii_lowercase())))
+            }
+            _ => bail!("{arn} is not the ARN of an instance, a cluster or an access entry"),
+        };
+        ensure!(
+            region == self.aws().region() && account == self.account,
+            "{arn} is not of {}: choose its --profile and --region",
+            self.place()
+        );
+        let target: Target = target.parse()?;
+        let (Some(cluster), Some(identity)) = (target.cluster(), identity) else { return Ok(target) };
+        // An entry's ARN leaves out its role's path.
+        let mut principals = self.aws().principals(cluster).await?.unwrap_or_default();
+        principals
+            .retain(|arn| Principal::parse(arn).is_some_and(|principal| principal.identity() == identity));
+        match &principals[..] {
+            [principal] => Ok(Target::Entry { cluster: cluster.into(), principal: principal.clone() }),
+            _ => bail!("{arn} names no one entry that exists: write {target}/PRINCIPAL_ARN"),
+        }
+    }
+
+    async fn by_name(&self, name: &str) -> Result<Target> {
+        match &self.aws().instances(Selection::Tag("Name", name)).await?[..] {
+            [instance] => Ok(Target::Instance(instance.id.clone())),
+            [] => bail!(
+                "no instance of {} has the Name {name:?}: write an id, an ARN, or cluster/NAME for a cluster",
+                self.place()
+            ),
+            several => bail!(
+                "{} instances have the Name {name:?}: choose from {}",
+                several.len(),
+                some_of(several.iter().map(|instance| &instance.id))
+            ),
+        }
+    }
+}
