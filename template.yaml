@@ -422,7 +422,7 @@ Resources:
           - Sid: NobodyElse
             Effect: Deny
             Principal: "*"
-            Action: [sqs:SendMessage, sqs:ReceiveMessage]
+            Action: [sqs:SendMessage, sqs:ReceiveMessage, sqs:PurgeQueue]
             Resource: "*"
             Condition:
               ArnNotEquals:
@@ -497,6 +497,7 @@ Resources:
             - TagResource
             - UntagResource
             - UpdateAccessEntry
+            - UpdateClusterConfig
       Targets:
         - {Id: queue, Arn: !GetAtt EventQueue.Arn}
 

@@ -163,29 +163,31 @@ impl Aws {
             let builder = sdk::IamInstanceProfileSpecification::builder();
             if profile.starts_with("arn:") { builder.arn(profile) } else { builder.name(profile) }.build()
         });
-        if let Some(association) = self.profile_association(instance).await? {
-            // EC2 replaces only on a running instance, where a gap would cut off its credentials.
-            if profile.is_some() && instance.power != Power::Stopped {
+        match (self.profile_association(instance).await?, profile) {
+            (Some(association), Some(profile)) => {
                 let request = self
                     .ec2()
                     .replace_iam_instance_profile_association()
                     .association_id(association)
-                    .set_iam_instance_profile(profile);
-                return self
-                    .call(Api::ReplaceIamInstanceProfileAssociation, || request.clone().send())
+                    .iam_instance_profile(profile);
+                self.call(Api::ReplaceIamInstanceProfileAssociation, || request.clone().send())
                     .await
-                    .map(drop);
+                    .map(drop)
             }
-            let request = self.ec2().disassociate_iam_instance_profile().association_id(association);
-            self.call(Api::DisassociateIamInstanceProfile, || request.clone().send()).await?;
+            (Some(association), None) => {
+                let request = self.ec2().disassociate_iam_instance_profile().association_id(association);
+                self.call(Api::DisassociateIamInstanceProfile, || request.clone().send()).await.map(drop)
+            }
+            (None, Some(profile)) => {
+                let request = self
+                    .ec2()
+                    .associate_iam_instance_profile()
+                    .instance_id(&instance.id)
+                    .iam_instance_profile(profile);
+                self.call(Api::AssociateIamInstanceProfile, || request.clone().send()).await.map(drop)
+            }
+            (None, None) => Ok(()),
         }
-        let Some(profile) = profile else { return Ok(()) };
-        let request = self
-            .ec2()
-            .associate_iam_instance_profile()
-            .instance_id(&instance.id)
-            .iam_instance_profile(profile);
-        self.call(Api::AssociateIamInstanceProfile, || request.clone().send()).await.map(drop)
     }
 
     async fn profile_association(&self, instance: &Instance) -> Result<Option<String>, Failure> {

@@ -23,6 +23,9 @@ impl Aws {
             Ok(Page::new(users.collect(), output.marker))
         });
         let (roles, users) = tokio::try_join!(biased; roles, users)?;
-        Ok([roles, users].concat())
+        // IAM does not list the root user, who is as old as the account.
+        let root = roles.first().and_then(|(arn, _)| arn.split_once(":role/"));
+        let root = root.map(|(account, _)| (format!("{account}:root"), Timestamp::UNIX_EPOCH));
+        Ok(roles.into_iter().chain(users).chain(root).collect())
     }
 }

@@ -38,7 +38,7 @@ impl Document {
                 let priority =
                     root.optional("priority", |node, name| node.number(name, i32::MIN..=i32::MAX))?;
                 let kind = if selector.may_select_clusters() { Kind::Entry } else { Kind::Instance };
-                (kind, Rank::Shared(priority.unwrap_or(0)), selector.matches_by_tag())
+                (kind, Rank::Shared(priority.unwrap_or(0)), selector.selects_by_tag())
             }
         };
         check_keys(&root, place, Some(kind))?;
@@ -104,7 +104,8 @@ fn read_instance(root: &Node, anyone_can_match: bool, layer: &mut Layer) -> Pars
         return Err(instance.fault("instance has no value: indent its fields below it"));
     }
     fields::read_all(instance, "instance", Kind::Instance, &["requiredTags"], layer)?;
-    for item in instance.get("requiredTags").map_or(&[][..], Node::items) {
+    for item in instance.optional("requiredTags", |keys, name| keys.names(name, &[',']))?.unwrap_or_default()
+    {
         let key = item.filled_text("an item of requiredTags")?;
         if layer.members(Field::Tags).any(|(path, value)| path.key() == key && value.is_none()) {
             return Err(item.fault(format!("the tag {} is required, and also declared absent", item.shown())));
@@ -124,7 +125,7 @@ fn read_instance(root: &Node, anyone_can_match: bool, layer: &mut Layer) -> Pars
         Some(field) if anyone_can_match => Err(fault(
             field,
             format!(
-                "{} grants access to whoever can set the tags in match: add `trustMatch: true` if that is meant",
+                "{} grants access to whoever can set or remove the tags in match or exclude: add `trustMatch: true` if that is meant",
                 field.name()
             ),
         )),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::document::Document;
 use super::yaml::Fault;
 use super::{ClusterDeclaration, Place, Selector, from_stored, layers};
-use crate::model::{Declaration, Kind, Tags, digest, printable};
+use crate::model::{Declaration, Field, Kind, Tags, digest, printable};
 
 /// Why a document cannot be used. It never holds user data.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -101,7 +101,14 @@ impl Documents {
         let own = self.instances.get(id).map(Arc::as_ref);
         let applying = own.into_iter().chain(self.shared(|selector| selector.selects_instance(id, tags)));
         let layers = sound(applying)?.into_iter().map(|document| &document.layer).collect();
-        Ok(layers::resolve(layers, tags, Kind::Instance, trust_tags))
+        let mut declaration = layers::resolve(layers, tags, Kind::Instance, trust_tags);
+        if declaration.exact.contains_key(&Field::Tags) {
+            let is_tested = |(key, value): &(&String, &String)| {
+                self.shared.values().any(|shared| shared.0.tests_tag(key, value))
+            };
+            declaration.selecting_tags = tags.iter().filter(is_tested).map(|(key, _)| key.clone()).collect();
+        }
+        Ok(declaration)
     }
 
     /// `None` if no document applies to the cluster. It fails if a broken one could.
@@ -120,11 +127,6 @@ impl Documents {
     /// The instances that have a document of their own.
     pub fn instances(&self) -> impl Iterator<Item = &str> {
         self.instances.keys().map(String::as_str)
-    }
-
-    /// Changes when any name or text does, whatever the order of insertion.
-    pub fn digest(&self) -> String {
-        joint_digest(self.all())
     }
 
     /// The text of a resource's own document, as a file holds it.

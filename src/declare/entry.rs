@@ -115,6 +115,20 @@ fn whole(item: &Node, principal: &str, mut layer: Layer, initial_fields: Vec<Fie
     let present = state.unwrap_or(true);
     let expires = item.optional("expires", settings::timestamp)?.filter(|_| present);
 
+    let ignores = |field: Field| layer.ignore.iter().any(|pattern| pattern.covers(&field.into()));
+    if ignores(Field::State) && (expires.is_some() || !present) {
+        return Err(item.fault(
+            "with `*` in ignore this entry would never be deleted: remove that, or its `state` or `expires`",
+        ));
+    }
+    let is_node =
+        layer.values.get(&Field::Type.into()).is_some_and(|stated| *stated != Some(Value::text(STANDARD)));
+    if is_node && ignores(Field::Type) && !ignores(Field::State) {
+        return Err(item.fault(
+            "with `type` in ignore this entry would be created as STANDARD: write `initial: [type]` instead",
+        ));
+    }
+
     layer.values.entry(Field::Type.into()).or_insert(Some(Value::text(STANDARD)));
     layer.values.entry(Field::Username.into()).or_insert(None);
     layer.collections.extend(settings::ownable(Kind::Entry));

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::layers::Layer;
-use super::read::split_list;
+use super::read::{SEPARATORS, split_list};
 use super::username;
 use super::yaml::{Content, Node, Parsed};
-use crate::model::{Field, Kind, Path, Scope, Secret, Shape, Value, policy_name};
+use crate::model::{
+    Field, Kind, Path, Scope, Secret, Shape, TAG_PREFIX, Value, is_aws, is_reserved_tag, policy_name,
+};
 
-pub const TAG_PREFIX: &str = "undrift:";
 pub const USER_DATA_BASE64: &str = "userDataBase64";
 pub const MAX_TAG_KEY: usize = 128;
 pub const MAX_TAG_VALUE: usize = 256;
@@ -88,7 +89,7 @@ fn collection(field: Field, node: &Node, kind: Kind, layer: &mut Layer) -> Parse
     layer.collections.insert(field);
     match field.row().shape {
         Shape::Set => {
-            for item in node.items() {
+            for item in node.names(name, SEPARATORS)? {
                 let key = item.filled_text(&format!("an item of {name}"))?;
                 if field == Field::KubernetesGroups && key.starts_with("system:") {
                     return Err(
@@ -143,15 +144,6 @@ pub fn member(field: Field, key: &Node, value: &Node, kind: Kind) -> Parsed<(Pat
     Ok((Path::member(field, key), value))
 }
 
-/// Whether a tag's key is AWS's own or a declaration, which no document manages.
-pub fn is_reserved_tag(key: &str) -> bool {
-    is_aws(key) || key.starts_with(TAG_PREFIX)
-}
-
-fn is_aws(text: &str) -> bool {
-    text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("aws:"))
-}
-
 fn tag_key(key: &Node) -> Parsed<&str> {
     let text = key.filled_text("a tag's key")?;
     if is_reserved_tag(text) {
@@ -201,7 +193,8 @@ fn scope(node: &Node) -> Parsed<Scope> {
         node.only("accessScope", &["type", "namespaces"])?;
         let kind =
             node.get("type").ok_or_else(|| node.fault("accessScope needs a type: cluster or namespace"))?;
-        let names = node.get("namespaces").map_or(&[][..], Node::items);
+        let names =
+            node.optional("namespaces", |names, name| names.names(name, SEPARATORS))?.unwrap_or_default();
         (
             kind.clone(),
             names

@@ -98,6 +98,8 @@ pub fn resolve(mut documents: Vec<&Layer>, tags: &Tags, kind: Kind, trust_tags: 
         add_tags(&mut declaration, &documents, &tag_layers, kind, trust_tags);
     }
     let counted = tag_layers.iter().filter(|_| trust_tags);
+    declaration.restart_is_tagged = documents.iter().all(|layer| layer.restart.is_none())
+        && counted.clone().any(|layer| layer.restart.is_some());
     let layers: Vec<&Layer> = documents.into_iter().chain(counted).collect();
     declaration.restart = restart(&layers, &mut declaration.warnings);
     declaration.bootstrap = bootstrap(&layers, &mut declaration.warnings);
@@ -143,14 +145,8 @@ pub fn declared(value: &Option<Value>, origin: Origin) -> Declared {
     Declared { value: value.clone(), origin, overrode: Vec::new() }
 }
 
-/// A profile's name and its ARN say the same.
 pub fn agree(field: Field, one: &Option<Value>, other: &Option<Value>) -> bool {
-    match (field, one, other) {
-        (Field::IamInstanceProfile, Some(Value::Text(one)), Some(Value::Text(other))) => {
-            one == other || one.rsplit('/').next() == Some(other) || other.rsplit('/').next() == Some(one)
-        }
-        _ => one == other,
-    }
+    field.is_same(one.as_ref(), other.as_ref())
 }
 
 /// The strongest of the layers that state something, with what each states.
@@ -196,18 +192,16 @@ fn exactness(layers: &[&Layer], field: Field) -> Option<Origin> {
     let declaring = strongest(layers, |layer| layer.collections.contains(&field).then_some(()));
     let (list, ()) = *declaring.first()?;
     let (exact, additive) = owners(layers, field);
-    if !is_list(field) {
-        return exact.map(|layer| layer.origin(additive));
+    let mut origin = if !is_list(field) {
+        exact?.origin(additive)
     } else if exact.is_none() && additive.is_some() {
         return None;
-    }
-    let differing = declaring
-        .iter()
-        .map(|(layer, ())| *layer)
-        .find(|other| !other.members(field).eq(list.members(field)));
-    let mut origin =
-        exact.filter(|layer| layer.rank > list.rank).unwrap_or(list).origin(additive.or(differing));
-    // A list that is only being tried out must not remove what it lacks.
+    } else {
+        let mut lists = declaring.iter().map(|(layer, ())| *layer);
+        let differing = lists.find(|other| !other.members(field).eq(list.members(field)));
+        exact.filter(|layer| layer.rank > list.rank).unwrap_or(list).origin(additive.or(differing))
+    };
+    // A collection that is only being tried out must not remove what it lacks.
     if list.mode == Mode::Report {
         origin.mode = Mode::Report;
     }
@@ -258,7 +252,11 @@ fn add_tags(declaration: &mut Declaration, documents: &[&Layer], tags: &[Layer],
             declaration.exact.insert(field, distrust(origin, false));
             let within =
                 |(pattern, source): &(Pattern, Source)| Some((pattern.within(field)?, source.clone()));
-            declaration.ignore.extend(from_tags.ignore.iter().filter_map(within));
+            let required = documents.iter().flat_map(|layer| &layer.required_tags);
+            let required = Vec::from_iter(required.map(|key| Path::member(Field::Tags, key)));
+            let hides_none =
+                |(pattern, _): &(Pattern, Source)| !required.iter().any(|path| pattern.covers(path));
+            declaration.ignore.extend(from_tags.ignore.iter().filter_map(within).filter(hides_none));
         }
     }
     for tag in tags {

@@ -34,7 +34,7 @@ impl Node {
             Content::Null => "null".into(),
             Content::List(_) => "a list".into(),
             Content::Map(_) => "a map".into(),
-            Content::Text(_) if self.discreet => "(not shown, as it follows user data)".into(),
+            Content::Text(_) if self.discreet => "(not shown, as it may be user data)".into(),
             Content::Text(text) => match text.char_indices().nth(120) {
                 Some((end, _)) => format!("\"{}…\"", printable(&text[..end])),
                 None => format!("\"{}\"", printable(text)),
@@ -67,6 +67,15 @@ impl Node {
             Content::Blank | Content::Null => &[],
             _ => std::slice::from_ref(self),
         }
+    }
+
+    /// The items of a list of names. One value with any of `separators` in it may be meant as several.
+    pub fn names(&self, name: &str, separators: &[char]) -> Parsed<&[Self]> {
+        if self.as_str().contains(separators) {
+            let advice = r#"write [a, b] for several, or ["a, b"] for one"#;
+            return Err(self.fault(format!("{name} is {}, which may be a list: {advice}", self.shown())));
+        }
+        Ok(self.items())
     }
 
     /// A map's keys and values. Null is a map of none.
@@ -144,7 +153,10 @@ impl Node {
     }
 }
 
+/// What separates the items of a list in a tag's value.
+pub const SEPARATORS: &[char] = &[' ', ','];
+
 /// The items of a list that is written as one line of text.
 pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
-    text.split([' ', ',']).filter(|item| !item.is_empty())
+    text.split(SEPARATORS).filter(|item| !item.is_empty())
 }

@@ -2,6 +2,7 @@
 
 use wildmatch::WildMatch;
 
+use super::read::SEPARATORS;
 use super::yaml::{self, Fault, Node, Parsed};
 use super::{from_stored, settings};
 use crate::model::{Kind, Tags};
@@ -22,6 +23,12 @@ enum Condition {
     Name(Vec<WildMatch>),
     /// Some tag has such a key, and one of these values.
     Tag(WildMatch, Vec<WildMatch>),
+}
+
+impl Condition {
+    fn is_met_by_tag(&self, key: &str, value: &str) -> bool {
+        matches!(self, Self::Tag(keys, values) if keys.matches(key) && values.iter().any(|glob| glob.matches(value)))
+    }
 }
 
 impl Selector {
@@ -55,8 +62,17 @@ impl Selector {
         self.kind != Some(Kind::Instance)
     }
 
-    pub(super) fn matches_by_tag(&self) -> bool {
-        self.matches.iter().any(|condition| matches!(condition, Condition::Tag(..)))
+    /// Whether setting or removing a tag can bring an instance in.
+    pub(super) fn selects_by_tag(&self) -> bool {
+        self.conditions().any(|condition| matches!(condition, Condition::Tag(..)))
+    }
+
+    pub(super) fn tests_tag(&self, key: &str, value: &str) -> bool {
+        self.conditions().any(|condition| condition.is_met_by_tag(key, value))
+    }
+
+    fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.matches.iter().chain(&self.excludes)
     }
 
     pub(super) fn read(root: &Node) -> Parsed<Self> {
@@ -85,10 +101,9 @@ impl Selector {
     }
 
     fn selects(&self, name: &str, tags: &Tags) -> bool {
-        let any = |globs: &[WildMatch], text: &str| globs.iter().any(|glob| glob.matches(text));
         let holds = |condition: &Condition| match condition {
-            Condition::Name(names) => any(names, name),
-            Condition::Tag(key, values) => tags.iter().any(|(k, v)| key.matches(k) && any(values, v)),
+            Condition::Name(names) => names.iter().any(|glob| glob.matches(name)),
+            Condition::Tag(..) => tags.iter().any(|(key, value)| condition.is_met_by_tag(key, value)),
         };
         self.matches.iter().all(holds) && !self.excludes.iter().any(holds)
     }
@@ -101,8 +116,8 @@ fn conditions(node: &Node, name: &str, of_clusters: bool) -> Parsed<Vec<Conditio
     } else {
         node.only(&format!("the {name} of a document for instances"), &[names, "tags"])?;
     }
-    let globs = |node: &Node, name: &str| -> Parsed<Vec<_>> {
-        node.items().iter().map(|item| item.text(name).map(WildMatch::new)).collect()
+    let globs = |node: &Node, name: &str, separators: &[char]| -> Parsed<Vec<_>> {
+        node.names(name, separators)?.iter().map(|item| item.text(name).map(WildMatch::new)).collect()
     };
     // A Name in an id's place would exclude nothing, in silence.
     let could_be_id = |item: &&Node| item.as_str().starts_with("i-") || item.as_str().starts_with(['*', '?']);
@@ -113,14 +128,17 @@ fn conditions(node: &Node, name: &str, of_clusters: bool) -> Parsed<Vec<Conditio
             item.expected("an item of instances", "an instance's id or a glob; a name goes under `tags`")
         );
     }
-    let mut conditions = Vec::from_iter(node.optional(names, globs)?.map(Condition::Name));
+    let mut conditions = Vec::from_iter(
+        node.optional(names, |node, name| globs(node, name, SEPARATORS))?.map(Condition::Name),
+    );
     for (key, values) in node.optional("tags", Node::pairs)?.unwrap_or_default() {
         if values.items().is_empty() {
             return Err(
                 key.fault(format!(r#"the tag {} in {name} has no value: "*" stands for any"#, key.shown()))
             );
         }
-        conditions.push(Condition::Tag(WildMatch::new(key.as_str()), globs(values, "a tag's value")?));
+        conditions
+            .push(Condition::Tag(WildMatch::new(key.as_str()), globs(values, "a tag's value", &[','])?));
     }
     Ok(conditions)
 }

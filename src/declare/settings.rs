@@ -119,6 +119,9 @@ pub fn timestamp(node: &Node, name: &str) -> Parsed<Timestamp> {
     let typed = node.as_str().trim();
     // YAML allows a space before the zone, and `date -u` writes UTC.
     let joined = typed.replace(" UTC", "Z").replace(" Z", "Z").replace(" +", "+").replace(" -", "-");
+    if joined.starts_with("9999-") {
+        return Err(node.fault(format!("{name} is in the year 9999: for never, leave it out")));
+    }
     joined
         .parse()
         .map_err(|_| node.expected(name, "a date and time with its zone, such as 2026-01-05T18:00:00Z"))

@@ -2,8 +2,10 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{entry, fields, username};
-use crate::model::{Field, Path, STANDARD, Scope, Shape, State, Value, default_username, entry_type};
+use super::{entry, username};
+use crate::model::{
+    Field, Path, STANDARD, Scope, Shape, State, Value, default_username, entry_type, is_reserved_tag,
+};
 
 /// One scalar, or one member as its collection holds it.
 pub fn value(path: &Path, value: &Value) -> Json {
@@ -49,7 +51,7 @@ pub fn is_declarable(path: &Path) -> bool {
     let row = path.field.row();
     !(row.identifies
         || row.shape == Shape::Secret
-        || (path.field == Field::Tags && fields::is_reserved_tag(path.key())))
+        || (path.field == Field::Tags && is_reserved_tag(path.key())))
 }
 
 /// Whether this is what an entry has when its document says nothing.

@@ -2,12 +2,12 @@
 
 use std::ops::Bound;
 
-use super::fields::{self, TAG_PREFIX};
+use super::fields;
 use super::layers::{Layer, Ownership, Rank};
 use super::read::split_list;
 use super::settings;
 use super::yaml::{Content, Fault, Node, Parsed};
-use crate::model::{Field, Kind, Mode, Path, Shape, Source, Tags, closest, printable};
+use crate::model::{Field, Kind, Mode, Path, Shape, Source, TAG_PREFIX, Tags, closest, printable};
 
 /// The settings that hold other tags back. If one is broken, those are only reported.
 const RESTRAINTS: [&str; 3] = ["mode", "ignore", "ownership"];

@@ -120,6 +120,8 @@ pub fn parse(text: &str) -> Parsed<Node> {
     let lowercase = text.to_ascii_lowercase();
     let user_data =
         ["userdata", "user_data", "user-data"].iter().filter_map(|word| lowercase.find(word)).min();
+    // An alias can make user data of what was anchored above it.
+    let user_data = user_data.map(|at| text[..at].find('&').unwrap_or(at));
     let mut loader = Loader {
         text,
         offsets,
@@ -180,7 +182,7 @@ fn surrogate_pair(text: &str) -> Option<String> {
 struct Loader<'a> {
     text: &'a str,
     offsets: Vec<usize>,
-    /// Where the text first speaks of user data.
+    /// From where on the text may be user data.
     user_data: usize,
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,

@@ -1,6 +1,6 @@
 //! The ARNs of principals and access policies.
 
-/// An IAM role or user, as its ARN names it.
+/// An IAM role or user, or an account's root user, as its ARN names it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Principal<'a> {
     pub partition: &'a str,
@@ -16,11 +16,21 @@ impl<'a> Principal<'a> {
         let ["arn", partition, "iam", "", account, resource] = *arn.splitn(6, ':').collect::<Vec<_>>() else {
             return None;
         };
+        let is_account = account.len() == 12 && account.bytes().all(|b| b.is_ascii_digit());
+        if resource == "root" {
+            // The colon keeps it apart from a user called root.
+            return is_account.then_some(Self {
+                partition,
+                account,
+                is_role: false,
+                path: "",
+                name: ":root",
+            });
+        }
         let (kind, rest) = resource.split_once('/')?;
         let (path, name) = rest.rsplit_once('/').unwrap_or(("", rest));
         let valid = matches!(kind, "role" | "user")
-            && account.len() == 12
-            && account.bytes().all(|b| b.is_ascii_digit())
+            && is_account
             && !name.is_empty()
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "+=,.@_-".contains(c))
             && path.chars().all(|c| c.is_ascii_graphic());
@@ -35,8 +45,7 @@ impl<'a> Principal<'a> {
     }
 
     pub fn is_service_linked(&self) -> bool {
-        self.is_role
-            && (self.path.starts_with("aws-service-role") || self.name.starts_with("AWSServiceRoleFor"))
+        self.is_role && self.path.split('/').next() == Some("aws-service-role")
     }
 }
 
@@ -47,4 +56,25 @@ pub fn policy_name(name_or_arn: &str) -> &str {
 
 pub fn policy_arn(partition: &str, name: &str) -> String {
     format!("arn:{partition}:eks::aws:cluster-access-policy/{name}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_path_that_iam_reserves_makes_a_role_service_linked() {
+        let is_linked = |role| {
+            Principal::parse(&format!("arn:aws:iam::123456789012:role/{role}")).unwrap().is_service_linked()
+        };
+        let roles = ["aws-service-role/eks.amazonaws.com/A", "aws-service-role-x/a", "AWSServiceRoleForX"];
+        assert_eq!(roles.map(is_linked), [true, false, false]);
+    }
+
+    #[test]
+    fn the_root_user_is_a_principal_of_its_own() {
+        let identity =
+            |resource| Principal::parse(&format!("arn:aws:iam::123456789012:{resource}")).unwrap().identity();
+        assert_ne!(identity("root"), identity("user/root"));
+    }
 }

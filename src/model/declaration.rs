@@ -16,12 +16,17 @@ pub struct Declaration {
     /// The collections whose undeclared members are removed.
     pub exact: BTreeMap<Field, Origin>,
     pub required_tags: BTreeMap<String, Source>,
+    /// The tags by which some document selects or excludes the instance. Removing one would
+    /// change what is declared, so exact tags leave them.
+    pub selecting_tags: BTreeSet<String>,
     pub ignore: Vec<(Pattern, Source)>,
     /// `None` for an instance, and for an entry that only tags declare.
     pub presence: Option<Presence>,
     /// Written when the entry is created, and not compared afterwards.
     pub initial: State,
     pub restart: Restart,
+    /// A tag gave the leave to restart, so it holds only for what tags declare.
+    pub restart_is_tagged: bool,
     /// How long after launch no restart happens.
     pub bootstrap: SignedDuration,
     pub warnings: Vec<String>,

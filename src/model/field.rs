@@ -185,6 +185,13 @@ impl Field {
         self.name().starts_with("metadataOptions.")
     }
 
+    /// Whether two spellings of a value mean the same. A profile is in the instance's account,
+    /// where its name is unique whatever the path or letter case.
+    pub fn is_same(self, one: Option<&Value>, other: Option<&Value>) -> bool {
+        let name = |value: Option<&Value>| Some(value?.as_text()?.rsplit('/').next()?.to_ascii_lowercase());
+        one == other || (self == Self::IamInstanceProfile && name(one) == name(other))
+    }
+
     /// Whether writing `value` can only raise a protection.
     pub fn is_protective(self, value: Option<&Value>) -> bool {
         match (self.row().protective, value) {

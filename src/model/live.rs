@@ -107,3 +107,15 @@ pub fn is_eks_managed(principal_arn: &str, state: &State) -> bool {
         || text_of(state, Field::Username)
             .is_some_and(|name| name.starts_with("eks:") || name.starts_with("system:"))
 }
+
+/// What the key of a tag that declares a field starts with.
+pub const TAG_PREFIX: &str = "undrift:";
+
+/// Whether a tag's key is AWS's own or a declaration, which no document manages.
+pub fn is_reserved_tag(key: &str) -> bool {
+    is_aws(key) || key.starts_with(TAG_PREFIX)
+}
+
+pub fn is_aws(text: &str) -> bool {
+    text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("aws:"))
+}

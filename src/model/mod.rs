@@ -18,8 +18,8 @@ pub use declaration::{
 };
 pub use field::{Field, Kind, Protective, Row, Shape};
 pub use live::{
-    Entry, Instance, InstanceType, Power, STANDARD, Trait, default_username, entry_type, is_eks_managed,
-    members, tags_of, text_of,
+    Entry, Instance, InstanceType, Power, STANDARD, TAG_PREFIX, Trait, default_username, entry_type, is_aws,
+    is_eks_managed, is_reserved_tag, members, tags_of, text_of,
 };
 pub use path::{Path, PathError, Pattern, closest};
 pub use report::{Change, Outcome, Reason, Report, ResourceReport, Status};

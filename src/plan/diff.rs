@@ -3,12 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::{Drift, Plan, Verdict};
-use crate::model::{Declaration, Declared, Doubt, Field, Mode, Origin, Path, Reason, State, Value, members};
+use crate::model::{
+    Declaration, Declared, Doubt, Field, Mode, Origin, Path, Reason, State, Value, is_reserved_tag, members,
+};
 
 /// What differs between the kinds.
 pub(super) trait Comparison {
     /// The field's normal form: whether two values that are spelt differently mean the same.
-    fn is_same(&self, path: &Path, live: Option<&Value>, desired: Option<&Value>) -> bool;
+    fn is_same(&self, path: &Path, live: Option<&Value>, desired: Option<&Value>) -> bool {
+        path.field.is_same(live, desired)
+    }
+
     /// Whether an undeclared member stays even in an exact collection.
     fn is_kept(&self, path: &Path) -> bool;
 }
@@ -31,14 +36,11 @@ pub(super) fn diff(
     for (&field, origin) in &declaration.exact {
         for (key, value) in members(live, field) {
             let path = Path::member(field, key);
-            let is_reserved =
-                field == Field::Tags && (key.starts_with("aws:") || key.starts_with("undrift:"));
-            let is_required = field == Field::Tags && declaration.required_tags.contains_key(key);
-            if !(values.contains_key(&path)
-                || is_reserved
-                || is_required
-                || declaration.ignores(&path)
-                || kind.is_kept(&path))
+            let is_spared = field == Field::Tags
+                && (is_reserved_tag(key)
+                    || declaration.required_tags.contains_key(key)
+                    || declaration.selecting_tags.contains(key));
+            if !(values.contains_key(&path) || is_spared || declaration.ignores(&path) || kind.is_kept(&path))
             {
                 drifts.push(drift(path, Some(value.clone()), None, origin));
             }

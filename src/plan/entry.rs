@@ -19,6 +19,10 @@ pub const MOST_PRUNED: usize = 5;
 
 const ADMIN: &str = "AmazonEKSClusterAdminPolicy";
 
+/// EKS makes an entry with these for the ordinary role of a managed Argo CD, ACK or kro.
+const CAPABILITY_POLICIES: [&str; 4] =
+    ["AmazonEKSArgoCDPolicy", "AmazonEKSArgoCDClusterPolicy", "AmazonEKSACKPolicy", "AmazonEKSKROPolicy"];
+
 pub struct EntryFacts<'a> {
     pub principal: &'a str,
     pub live: Option<&'a Entry>,
@@ -195,6 +199,16 @@ fn hold_immutable(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
             "this is one of EKS's own entries: take it out of the document",
         );
     }
+    let is_capability = |drift: &Drift| {
+        drift.path.field == Field::AccessPolicies
+            && drift.desired.is_none()
+            && CAPABILITY_POLICIES.contains(&drift.path.key())
+    };
+    plan.hold(
+        is_capability,
+        Reason::Lockout,
+        "an EKS capability may need this policy: declare it, or disassociate it yourself",
+    );
     let new_type = plan
         .find(Field::Type)
         .map(|drift| drift.desired.as_ref().and_then(Value::as_text).unwrap_or(STANDARD).to_owned());
@@ -246,6 +260,12 @@ fn plan_unlisted(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
         stray.verdict = Verdict::Held(
             Reason::Undeclared,
             "no document lists this entry: `undrift accept` it, or declare `state: absent`".into(),
+        );
+    }
+    if stray.is_planned() && CAPABILITY_POLICIES.iter().any(|policy| live.associated.contains_key(*policy)) {
+        stray.verdict = Verdict::Held(
+            Reason::Lockout,
+            "it looks like an EKS capability's entry: `undrift accept` it, or declare `state: absent`".into(),
         );
     }
     plan.drifts.insert(0, stray);

@@ -4,7 +4,7 @@ use super::instance_steps::desired;
 use super::{Drift, Plan, Step, Verdict};
 use crate::model::{
     Entry, EntryWrite as Write, Field, Path, Reason, STANDARD, State, Value, default_username, entry_type,
-    members, tags_of, text_of,
+    is_aws, members, tags_of, text_of,
 };
 
 pub fn entry_steps(plan: &mut Plan, live: Option<&Entry>) -> Vec<Step<Write>> {
@@ -22,14 +22,23 @@ pub fn entry_steps(plan: &mut Plan, live: Option<&Entry>) -> Vec<Step<Write>> {
 }
 
 fn creation(plan: &mut Plan) -> Vec<Step<Write>> {
-    let Some(existence) = plan.find(Field::State).map(|drift| drift.verdict.clone()) else {
-        return Vec::new();
-    };
-    // An entry is made whole or not at all.
-    if matches!(existence, Verdict::Planned | Verdict::Held(..)) {
-        plan.drifts.iter_mut().for_each(|drift| drift.verdict = existence.clone());
+    // An entry is made whole or not at all, so a doubt about any part of it holds all of it.
+    let doubts = [Reason::Conflict, Reason::ReportMode, Reason::NotApproved];
+    let is_doubted = |drift: &&Drift| doubts.iter().any(|&doubt| drift.is_held(doubt));
+    if let Some(doubt) = plan.drifts.iter().find(is_doubted).map(|drift| drift.verdict.clone()) {
+        plan.rule(|_| true, &doubt);
     }
-    if existence == Verdict::Planned { build(plan, plan.intended(&State::new()), 0) } else { Vec::new() }
+    match plan.find(Field::State).map(|drift| drift.verdict.clone()) {
+        Some(Verdict::Planned) => {
+            // The slowing of one part does not apply to an entry that is made anew.
+            let parts = plan.drifts.iter_mut().filter(|drift| !drift.is_held(Reason::UntrustedTag));
+            parts.for_each(|drift| drift.verdict = Verdict::Planned);
+            return build(plan, plan.intended(&State::new()), 0);
+        }
+        Some(held @ Verdict::Held(..)) => _ = plan.rule(|_| true, &held),
+        _ => {}
+    }
+    Vec::new()
 }
 
 fn replacement(plan: &Plan, live: &Entry, cause: usize) -> Vec<Step<Write>> {
@@ -40,7 +49,7 @@ fn replacement(plan: &Plan, live: &Entry, cause: usize) -> Vec<Step<Write>> {
     } else if text_of(&state, Field::Username) == default_username(&live.principal, STANDARD).as_deref() {
         state.remove(&Field::Username.into());
     }
-    state.retain(|path, _| !(path.field == Field::Tags && path.key().starts_with("aws:")));
+    state.retain(|path, _| !(path.field == Field::Tags && is_aws(path.key())));
     let mut steps = build(plan, state, cause);
     steps[0].after = vec![cause];
     steps.insert(0, Step { write: Write::Delete, mends: vec![cause], after: Vec::new() });

@@ -5,18 +5,12 @@ use std::collections::BTreeMap;
 use super::diff::{Comparison, diff};
 use super::{Drift, Plan};
 use crate::model::{
-    Declaration, Field, Instance, Path, Power, Reason, Restart, Trait, Value, members, text_of,
+    Declaration, Field, Instance, Path, Power, Reason, Restart, Source, Trait, members, text_of,
 };
 
 struct Compared<'a>(&'a Instance, &'a Declaration);
 
 impl Comparison for Compared<'_> {
-    fn is_same(&self, path: &Path, live: Option<&Value>, desired: Option<&Value>) -> bool {
-        // A profile is in the instance's account, where its name is unique whatever the path or case.
-        let name = |value: Option<&Value>| Some(value?.as_text()?.rsplit('/').next()?.to_ascii_lowercase());
-        path.field == Field::IamInstanceProfile && name(live) == name(desired)
-    }
-
     fn is_kept(&self, path: &Path) -> bool {
         let Self(instance, declaration) = self;
         let ignored_by_name = |(name, id): (&String, &String)| {
@@ -65,10 +59,14 @@ pub fn plan_instance(instance: &Instance, declaration: &Declaration) -> Plan {
             "no security group in the instance's VPC has this name",
         );
         hold_unsupported(&mut plan, instance);
-        hold_metadata(&mut plan, instance);
-        if instance.power != Power::Stopped && declaration.restart == Restart::Never {
+        hold_unsuitable_keys(&mut plan, instance);
+        let lacks_leave = |drift: &Drift| {
+            declaration.restart == Restart::Never
+                || (declaration.restart_is_tagged && matches!(drift.source, Source::Document(_)))
+        };
+        if instance.power != Power::Stopped {
             plan.hold(
-                Drift::needs_stop,
+                |drift| drift.needs_stop() && lacks_leave(drift),
                 Reason::NeedsStop,
                 "EC2 changes this only on a stopped instance: stop it, or allow a `restart`",
             );
@@ -108,6 +106,17 @@ fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
     for (_, fields, message) in refusals.into_iter().filter(|(applies, ..)| *applies) {
         plan.hold(|drift| fields.contains(&drift.path.field), Reason::Unsupported, message);
     }
+    // Detaching first would leave it with none if the new one were refused.
+    if instance.power != Power::Running {
+        let is_swap = |drift: &Drift| {
+            drift.path.field == IamInstanceProfile && drift.live.is_some() && drift.desired.is_some()
+        };
+        plan.hold(
+            is_swap,
+            Reason::Unsupported,
+            "EC2 replaces a profile only on a running instance: it is corrected once this one starts",
+        );
+    }
     if has(Trait::ServiceManaged) {
         plan.hold(
             |drift| drift.path.field != Tags,
@@ -117,22 +126,13 @@ fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
     }
 }
 
-/// These take effect only in a write that also says that the endpoint is enabled.
-pub(super) fn needs_endpoint(field: Field) -> bool {
-    matches!(field, Field::HttpTokens | Field::HttpPutResponseHopLimit | Field::HttpProtocolIpv6)
-}
-
 fn suits_metadata(key: &str) -> bool {
     key.chars().all(|c| c.is_ascii_alphanumeric() || "+-=.,_:@".contains(c))
         && !matches!(key, "." | ".." | "_index")
 }
 
-fn hold_metadata(plan: &mut Plan, instance: &Instance) {
+fn hold_unsuitable_keys(plan: &mut Plan, instance: &Instance) {
     let (live, intended) = (&instance.state, plan.intended(&instance.state));
-    if [live, &intended].iter().all(|state| text_of(state, Field::HttpEndpoint) == Some("disabled")) {
-        let message = "the metadata service is off, and EC2 sets this only while turning it on";
-        plan.hold(|drift| needs_endpoint(drift.path.field), Reason::Unsupported, message);
-    }
     if text_of(&intended, Field::InstanceMetadataTags) != Some("enabled") {
         return;
     }

@@ -1,12 +1,15 @@
 //! The writes that mend an instance.
 
-use super::instance::needs_endpoint;
 use super::{Drift, Plan, Step, Verdict};
-use crate::model::{Field, Instance, InstanceWrite as Write, Reason, State, Value, members};
+use crate::model::{
+    Field, Instance, InstanceWrite as Write, Reason, State, Value, members, tags_of, text_of,
+};
 
 /// The writes for the planned drifts that need a stop, or for those that do not.
 pub fn instance_steps(plan: &mut Plan, instance: &Instance, needing_stop: bool) -> Vec<Step<Write>> {
+    // Here, after every brake, since a hold on one drift can be what holds another.
     hold_partial_groups(plan, instance);
+    hold_options_while_off(plan, instance);
     let plan = &*plan;
     let mut steps = Vec::new();
     let mut add = |which: &dyn Fn(&Drift) -> bool, write: &dyn Fn(&[&Drift]) -> Write| {
@@ -56,7 +59,7 @@ pub fn instance_steps(plan: &mut Plan, instance: &Instance, needing_stop: bool) 
     // EC2 takes nothing else in a write that turns the endpoint off.
     add(&disables, &|drifts| Write::Metadata(desired(drifts)));
     add(&|drift| is(Field::Tags)(drift) && drift.desired.is_some(), &|drifts| {
-        Write::CreateTags(crate::model::tags_of(&desired(drifts)))
+        Write::CreateTags(tags_of(&desired(drifts)))
     });
     steps
 }
@@ -85,4 +88,17 @@ fn hold_partial_groups(plan: &mut Plan, instance: &Instance) {
         None => return,
     };
     plan.rule(is_removal, &Verdict::Held(Reason::Lockout, message));
+}
+
+/// These take effect only in a write that also says that the endpoint is enabled.
+fn needs_endpoint(field: Field) -> bool {
+    matches!(field, Field::HttpTokens | Field::HttpPutResponseHopLimit | Field::HttpProtocolIpv6)
+}
+
+fn hold_options_while_off(plan: &mut Plan, instance: &Instance) {
+    let is_off = |state: &State| text_of(state, Field::HttpEndpoint) == Some("disabled");
+    if is_off(&instance.state) && is_off(&plan.intended(&instance.state)) {
+        let message = "the metadata service is off, and EC2 sets this only while turning it on";
+        plan.hold(|drift| needs_endpoint(drift.path.field), Reason::Unsupported, message);
+    }
 }

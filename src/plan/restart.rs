@@ -15,6 +15,9 @@ pub fn vet_types(
 ) {
     let refusal = match wanted {
         None => Some("this Region has no such instance type".into()),
+        Some(_) if instance.architecture.is_empty() => {
+            Some("EC2 does not say what architecture the instance has".into())
+        }
         Some(wanted) if !wanted.architectures.contains(&instance.architecture) => Some(format!(
             "the instance is {}, and this type runs {}",
             instance.architecture,

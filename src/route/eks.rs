@@ -15,7 +15,8 @@ pub fn route(call: &Call) -> Routed {
         | "CreateCluster"
         | "DeleteAccessEntry"
         | "DisassociateAccessPolicy"
-        | "UpdateAccessEntry" => cluster_or_entry(call),
+        | "UpdateAccessEntry"
+        | "UpdateClusterConfig" => cluster_or_entry(call),
         "TagResource" | "UntagResource" => match arn(&call.request["resourceArn"]) {
             Some(arn) => resource::tagged([&*arn], "resourceArn", &call.cause),
             None => sweep(&call.cause),

@@ -382,3 +382,66 @@ async fn documents_in_conflict_or_in_report_mode_write_nothing() {
     assert_eq!(reasons(&world.look_at(ID).await), held);
     assert_eq!(world.settle().await, NONE);
 }
+
+#[tokio::test(start_paused = true)]
+async fn tags_that_are_only_being_tried_out_remove_none() {
+    let world = World::new()
+        .keeping(Instance::new(ID).tagged("Name", "web"), "{mode: report, instance: {tags: {Owner: x}}}");
+    world.declare("shared/all", "{match: {instances: ['*']}, ownership: {tags: exact}}");
+    assert_eq!(world.sweep().await, NONE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn exact_tags_leave_those_by_which_documents_select_or_exclude() {
+    let world = World::new();
+    world.sandbox.add_instance(owned().tagged("Env", "prod").tagged("Skip", "yes").tagged("Scratch", ""));
+    world.declare(
+        "shared/prod",
+        "{match: {tags: {Env: prod}}, ownership: {tags: exact}, instance: {tags: {Owner: platform}}}",
+    );
+    world.declare(
+        "shared/rest",
+        "{match: {instances: ['*']}, exclude: {tags: {Skip: '*'}}, instance: {monitoring: true}}",
+    );
+    assert_eq!(brief(world.sweep().await), ["DeleteTags Tag.1.Key=Scratch"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_tag_hides_a_tag_that_a_document_requires() {
+    let instance = Instance::new(ID)
+        .tagged("undrift:tags.a", "b")
+        .tagged("undrift:ownership.tags", "exact")
+        .tagged("undrift:ignore", "tags.CostCenter");
+    let world = World::new().keeping(instance, "instance: {requiredTags: [CostCenter]}");
+    assert!(reasons(&world.plan(ID).await).contains(&("tags.CostCenter", Reason::RequiredTag)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_could_be_read_two_ways_is_refused_with_its_cause() {
+    let entry =
+        |fields: &str| ("clusters/prod/dev", format!("accessEntries:\n- principalArn: {DEV}\n  {fields}"));
+    let shared = |rest: &str| ("shared/all", format!("match: {{instances: ['*']}}\n{rest}"));
+    let cases = [
+        (entry("kubernetesGroups: dev, ops"), "may be a list"),
+        (
+            entry(
+                "accessPolicies:\n  - policyArn: V\n    accessScope:\n      type: namespace\n      namespaces: web api",
+            ),
+            "may be a list",
+        ),
+        (shared("exclude:\n  instances: i-0a, i-0b\ninstance: {}"), "may be a list"),
+        (shared("exclude:\n  tags:\n    Env: dev, test\ninstance: {}"), "may be a list"),
+        (shared("exclude: {tags: {Tier: public}}\ninstance: {iamInstanceProfile: admin}"), "trustMatch"),
+        (entry("ignore: ['*']\n  expires: 2026-01-01T00:00:00Z"), "never be deleted"),
+        (entry("ignore: [type]\n  type: EC2_LINUX"), "initial"),
+        (entry("expires: 9999-12-31T23:59:59Z"), "leave it out"),
+        (shared("x-boot: &b hunter2\ninstance: {monitoring: *b, userData: *b}"), "may be user data"),
+        (shared("x-boot: &b |\n  set -e\nhunter2: x\ninstance: {userData: *b}"), "may be user data"),
+    ];
+    for ((place, document), cause) in cases {
+        let error = undrift::declare::validate("/undrift", &format!("/undrift/{place}"), &document)
+            .unwrap_err()
+            .to_string();
+        assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+    }
+}

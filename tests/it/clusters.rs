@@ -324,3 +324,31 @@ async fn an_entry_that_cannot_be_read_is_not_taken_for_missing() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_whose_documents_disagree_is_not_created() {
+    let world = World::new().with_cluster([]).declaring("");
+    world.declare(
+        "clusters/prod/trial",
+        &format!("{{mode: report, accessEntries: [{{principalArn: '{DEV}', {}}}]}}", admin_policy()),
+    );
+    assert_eq!(world.sweep().await, NONE);
+    assert!(reasons(&world.plan(DEV_ENTRY).await).iter().all(|(_, reason)| *reason == Reason::Conflict));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_eks_capability_keeps_its_entry_and_its_policies() {
+    let [argo, ack] = ["argo", "ack"].map(role_arn);
+    let world = pruning([
+        Entry::new(&argo).with_policy("AmazonEKSArgoCDPolicy", &["argocd"]),
+        Entry::new(&ack).with_policy("AmazonEKSACKPolicy", &[]),
+    ]);
+    world.declare("clusters/prod/argo", &format!("accessEntries: [{{principalArn: '{argo}'}}]"));
+    world.pump.fire(Schedule::Sweep);
+    world.pump.run_for(minutes(30)).await;
+    assert_eq!(world.take_writes(), NONE);
+    assert_eq!(
+        reasons(&world.plan("cluster/prod").await),
+        [("state", Reason::Lockout), ("accessPolicies.AmazonEKSArgoCDPolicy", Reason::Lockout)]
+    );
+}

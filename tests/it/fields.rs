@@ -7,7 +7,7 @@ use aws_sdk_ec2::operation::modify_instance_attribute::builders::ModifyInstanceA
 use aws_sdk_ec2::operation::modify_instance_metadata_options::builders::ModifyInstanceMetadataOptionsFluentBuilder as Metadata;
 use aws_sdk_ec2::types as ec2;
 use undrift::model::{Field, Kind, Reason, Status};
-use undrift::sandbox::{Entry, Instance, Interface, policy_arn};
+use undrift::sandbox::{Effect, Entry, Fault, Instance, Interface, policy_arn};
 
 use crate::shorthand::*;
 use crate::world::World;
@@ -402,14 +402,12 @@ async fn with_several_interfaces_the_primary_one_is_written() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_profile_is_attached_detached_or_swapped_as_the_instance_allows() {
+async fn a_profile_is_attached_or_detached() {
     let (attach, detach) = ("AssociateIamInstanceProfile", "DisassociateIamInstanceProfile");
     let with_admin = || Instance::new(ID).with_profile("admin");
-    for (instance, declared, expected) in [
-        (Instance::new(ID), "web", &[attach][..]),
-        (with_admin(), "null", &[detach]),
-        (with_admin().stopped(), "web", &[detach, attach]),
-    ] {
+    for (instance, declared, expected) in
+        [(Instance::new(ID), "web", &[attach][..]), (with_admin(), "null", &[detach])]
+    {
         let world = World::new().keeping(instance, &format!("instance: {{iamInstanceProfile: {declared}}}"));
         world.sandbox.add_profile("web");
         let writes = world.sweep().await;
@@ -438,4 +436,25 @@ async fn the_metadata_service_is_turned_off_in_a_write_of_its_own() {
         [INSTANCE_ROWS[3].writes[0], "ModifyInstanceMetadataOptions HttpEndpoint=disabled"]
     );
     world.assert_at_rest().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stopped_instance_keeps_its_profile_until_it_can_be_replaced_in_one_call() {
+    let world = World::new()
+        .keeping(Instance::new(ID).with_profile("admin").stopped(), "instance: {iamInstanceProfile: web}");
+    world.sandbox.add_profile("web");
+    assert_eq!(world.sweep().await, NONE);
+    world.ec2.start_instances().instance_ids(ID).send().await.unwrap();
+    assert_eq!(actions(&world.settle().await), ["ReplaceIamInstanceProfileAssociation"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_endpoint_is_not_turned_on_along_with_a_protection() {
+    let mut instance = Instance::new(ID);
+    instance.metadata.http_endpoint = "disabled".into();
+    let world = World::new()
+        .keeping(instance, "instance: {metadataOptions: {httpTokens: required, httpEndpoint: enabled}}");
+    world.sandbox.inject(Fault::new(Effect::ServerError).on("dynamodb:*"));
+    world.look_at(ID).await;
+    assert_eq!(world.take_writes(), NONE);
 }

@@ -242,3 +242,12 @@ async fn with_no_table_or_an_unreachable_one_nothing_is_stopped() {
         assert_eq!(world.take_writes(), NONE);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_s_leave_to_restart_covers_only_what_tags_declare() {
+    let instance = Instance::new(ID).tagged("undrift:restart", "always");
+    let world = World::with(&[("TrustTags", "true")]).keeping(instance, "instance: {userData: boot}");
+    assert_eq!(world.sweep().await, NONE);
+    world.set_tag(ID, "undrift:instanceType", "t3.small").await;
+    assert_eq!(actions(&world.settle().await)[0], "StopInstances");
+}

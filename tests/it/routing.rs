@@ -193,7 +193,7 @@ fn a_principal_is_decoded_once_and_only_if_it_was_encoded() {
     let expected = "cluster/prod/arn:aws:iam::123456789012:role/a%2Fb/dev+ops";
     assert_eq!(entry("arn:aws:iam::123456789012:role/a%2Fb/dev+ops"), expected);
     assert_eq!(entry("arn%3Aaws%3Aiam%3A%3A123456789012%3Arole%2Fa%252Fb%2Fdev+ops"), expected);
-    assert_eq!(entry("arn:aws:iam::123456789012:root"), "cluster/prod");
+    assert_eq!(entry("arn:aws:sts::123456789012:assumed-role/dev/a"), "cluster/prod");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! How tags and documents combine, and that a tag grants nothing.
 
+use undrift::declare::Documents;
 use undrift::declare::{ClusterDeclaration, Selector};
 use undrift::model::{Doubt, Field, Mode, Restart, Source, Undeclared};
 
@@ -312,12 +313,13 @@ fn undeclared_entries_are_deleted_only_if_no_document_disagrees() {
 }
 
 #[test]
-fn the_digest_follows_names_and_texts_and_not_their_order() {
-    let (a, b) = ((OWN, "instance: {}"), (TEAM, "undeclared: report"));
-    let digest = documents(&[a, b]).digest();
+fn a_cluster_s_revision_follows_names_and_texts_and_not_their_order() {
+    let revision = |documents: &Documents| documents.cluster("prod").unwrap().unwrap().revision;
+    let (a, b) = (("clusters/prod/a", "accessEntries: []"), (TEAM, "undeclared: report"));
+    let first = revision(&documents(&[a, b]));
     let mut joined = documents(&[b]);
     joined.extend(documents(&[a]));
-    assert_eq!(joined.digest(), digest);
-    assert_ne!(documents(&[a, (TEAM, "undeclared: ignore")]).digest(), digest);
-    assert_ne!(documents(&[a, ("clusters/prod/z", b.1)]).digest(), digest);
+    assert_eq!(revision(&joined), first);
+    assert_ne!(revision(&documents(&[a, (TEAM, "undeclared: ignore")])), first);
+    assert_ne!(revision(&documents(&[a, ("clusters/prod/z", b.1)])), first);
 }

@@ -170,7 +170,7 @@ fn an_entry_that_eks_would_refuse_or_that_leaves_a_doubt_is_refused() {
         ("accessEntries:\n- principalArn: arn:aws:sts::123456789012:assumed-role/a/b", Some(2), "role or user"),
         ("accessEntries:\n- principalArn: DEV\n- principalArn: arn:aws:iam::123456789012:role/a/Dev", Some(3), "twice"),
         ("accessEntries:\n- {principalArn: 'arn:aws:iam::123456789012:user/a', type: EC2}", Some(2), "for a role"),
-        ("accessEntries:\n- principalArn: arn:aws:iam::123456789012:role/AWSServiceRoleForAmazonEKS", Some(2), "only EKS"),
+        ("accessEntries:\n- principalArn: arn:aws:iam::123456789012:role/aws-service-role/eks.amazonaws.com/AWSServiceRoleForAmazonEKS", Some(2), "only EKS"),
     ]);
     assert_eq!(
         entry(&[(TEAM, &format!("accessEntries: {{principalArn: DEV, type: EC2, accessPolicies: {view}}}"))])
