@@ -55,6 +55,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Lambda-Runtime-Aws-Request-Id", str(uuid.uuid4()))
         self.send_header("Lambda-Runtime-Deadline-Ms", str(int(deadline * 1000)))
         self.send_header("Lambda-Runtime-Invoked-Function-Arn", FUNCTION_ARN)
+        self.send_header("Lambda-Runtime-Trace-Id", "Root=1-695b84d8-0123456789abcdef01234567;Sampled=0")
+        self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(payload)))
         self.end_headers()
         self.wfile.write(payload)
