@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::config::Builder;
+use aws_sdk_dynamodb::config::retry::RetryConfig;
 use aws_sdk_dynamodb::operation::put_item::PutItemError;
 use aws_sdk_dynamodb::types::AttributeValue::{self, N, S};
 use aws_sdk_dynamodb::types::{KeysAndAttributes, ReturnValuesOnConditionCheckFailure};
@@ -58,7 +60,11 @@ fn key_attributes(key: &Key) -> Attributes {
 
 impl Aws {
     fn dynamodb(&self) -> &Client {
-        self.shared.dynamodb.get_or_init(|| Client::new(&self.shared.config))
+        self.shared.dynamodb.get_or_init(|| {
+            // This client alone turns the SDK's retries back on, unless it is told so itself.
+            let config = Builder::from(&self.shared.config).retry_config(RetryConfig::disabled());
+            Client::from_conf(config.build())
+        })
     }
 
     pub(super) async fn get_rows(&self, table: &str, keys: &[Key]) -> Result<Vec<Row>, Failure> {

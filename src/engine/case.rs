@@ -135,7 +135,7 @@ impl Run<'_> {
     }
 
     /// Applies the brakes that do not depend on the kind of resource.
-    pub fn brake(&self, case: &mut Case, ledger: &Result<Ledger, Failure>) {
+    pub fn brake(&self, case: &mut Case, live: Option<&State>, ledger: &Result<Ledger, Failure>) {
         let now = self.now();
         let Case { ask, plan, record, .. } = case;
         record.observe(plan, &ask.prompt, now);
@@ -161,7 +161,7 @@ impl Run<'_> {
         let Case { ask, plan, record, .. } = case;
         if !self.options.insist {
             if !self.options.preview {
-                record.settle(plan, &ask.prompt, now);
+                record.settle(plan, live, &ask.prompt, now);
             }
             record.slow(plan, &ask.prompt, now);
         }

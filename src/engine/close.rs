@@ -116,7 +116,7 @@ impl Run<'_> {
                 if let Some(standing) = standing.filter(|_| is_announced) {
                     case.record.announced = standing;
                 }
-                if is_posted && case.is_open() {
+                if is_posted && (case.is_open() || wake.is_some()) {
                     case.record.wake = wake;
                 }
                 if self.save(&case.ask.target, &case.record, &mut case.kept).await.is_err()

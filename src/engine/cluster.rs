@@ -8,6 +8,7 @@ use tokio::sync::OnceCell;
 
 use super::case::{Case, FRESH, Ledger};
 use super::ledger::{Lease, lease_key};
+use super::post::on_grid;
 use super::run::Run;
 use crate::aws::{Api, Aws, Failure, Fault, Stored};
 use crate::declare::ClusterDeclaration;
@@ -21,6 +22,9 @@ use crate::plan::{
 /// that is still on its way, and for clocks that disagree.
 const TERM: Duration = Duration::from_secs(45);
 const WRITING: Duration = Duration::from_secs(35);
+
+/// No event names the last admin when another appears, so it is looked at every two of these.
+const VIGIL: Duration = Duration::from_secs(15 * 60);
 
 pub(super) struct Cluster<'a> {
     run: &'a Run<'a>,
@@ -101,7 +105,8 @@ impl Run<'_> {
 
     pub async fn release_lease(&self, cluster: &str, mut writer: Writer) {
         if writer.lease.data.until.is_some() && !writer.is_in_doubt.get() {
-            let free = Lease { until: None, ..writer.lease.data.clone() };
+            // Its end stays on record, for a look that began before it.
+            let free = Lease { until: Some(self.now()), ..writer.lease.data.clone() };
             // If this fails, the lease runs out by itself.
             let _ = self.closing.swap(&lease_key(cluster), &mut writer.lease, free).await;
         }
@@ -180,6 +185,7 @@ impl<'a> Cluster<'a> {
             keep_last_admin(&mut case.plan);
             // The admin who is to take over may be too new to show.
             case.look_again |= !case.ask.prompt.follow_up;
+            case.plan.wake_at(on_grid(self.run.now() + VIGIL, VIGIL));
             return Ok(());
         }
         let mut lease = writer.lease.data.clone();

@@ -113,10 +113,9 @@ impl Run<'_> {
                 }
             }))
             .await;
-            self.claim(
-                subjects.iter_mut().map(|subject| &mut subject.case).filter(|case| case.plan.has_writes()),
-            )
-            .await;
+            // The last admin would use up a claim in every sweep, so an admin's waits for that guard.
+            let cases = subjects.iter_mut().map(|subject| &mut subject.case);
+            self.claim(cases.filter(|case| !removes_admin(&case.plan))).await;
         }
         Look { subjects, cluster, ledger, began: library.opened }
     }
@@ -186,7 +185,7 @@ impl Run<'_> {
         case.plan = plan_entry(&facts, self.now());
         case.plan.warnings.extend(warnings);
         case.record.seeding &= !case.plan.drifts.is_empty();
-        self.brake(case, ledger);
+        self.brake(case, entry.as_ref().map(|entry| &entry.state), ledger);
         if let Some((since, _)) = case.record.undeclared.clone().filter(|_| case.plan.deletes_entry()) {
             if !self.aws.has_table() {
                 case.plan.hold(
@@ -259,8 +258,11 @@ impl Run<'_> {
     ) {
         let arn = principal(&case.ask).to_owned();
         let prepared = async {
-            if let Some(entry) = entry.as_ref().filter(|_| removes_admin(&case.plan)) {
-                cluster.guard_admin(writer, entry, case).await?;
+            if removes_admin(&case.plan) {
+                if let Some(entry) = entry {
+                    cluster.guard_admin(writer, entry, case).await?;
+                }
+                self.claim([&mut *case]).await;
             }
             // A crash between the create and its policies must not lose those that are only `initial`.
             let is_new = case.plan.creates_entry() || case.plan.replaces_entry();

@@ -29,12 +29,16 @@ struct Intake {
     ticks: BTreeSet<usize>,
 }
 
+fn receives(message: &SqsMessage) -> u32 {
+    message.attributes.get("ApproximateReceiveCount").and_then(|count| count.parse().ok()).unwrap_or(1)
+}
+
 impl Engine {
     /// Answers an SQS batch with its failed messages, and any other event with a report.
     pub async fn handle(&self, payload: Value, deadline: Timestamp) -> Result<Value, String> {
         if payload["Records"][0]["eventSource"] != "aws:sqs" {
             let mut intake = Intake::default();
-            self.take_in(&payload, 0, &mut intake)?;
+            self.take_in(&payload, 0, false, &mut intake)?;
             let done = self.serve(intake, deadline).await;
             return Ok(json!(self.report(done.checked.into_iter().map(|checked| checked.report))));
         }
@@ -46,7 +50,9 @@ impl Engine {
         for (position, message) in batch.records.iter().enumerate() {
             let body = serde_json::from_str(message.body.as_deref().unwrap_or_default())
                 .map_err(|error| error.to_string());
-            if let Err(error) = body.and_then(|body| self.take_in(&body, position, &mut intake)) {
+            if let Err(error) =
+                body.and_then(|body| self.take_in(&body, position, receives(message) > 1, &mut intake))
+            {
                 self.say(
                     "ERROR",
                     "a message is unreadable",
@@ -65,7 +71,13 @@ impl Engine {
         Ok(json!(response))
     }
 
-    fn take_in(&self, body: &Value, position: usize, intake: &mut Intake) -> Result<(), String> {
+    fn take_in(
+        &self,
+        body: &Value,
+        position: usize,
+        is_retry: bool,
+        intake: &mut Intake,
+    ) -> Result<(), String> {
         let asks = match body.get("undrift") {
             None => {
                 let triggers = route(body, &self.settings.prefix).map_err(|error| error.to_string())?;
@@ -78,7 +90,7 @@ impl Engine {
             Some(version) if *version == Message::VERSION => {
                 let message = Message::deserialize(body).map_err(|error| error.to_string())?;
                 intake.hop = intake.hop.max(message.hop);
-                match message.job {
+                match if is_retry { message.job.retried() } else { message.job } {
                     Job::Check { asks } => asks,
                     Job::Shard(shard) => {
                         intake.shards.push((position, *shard));
@@ -164,13 +176,8 @@ impl Engine {
         else {
             return;
         };
-        let receives: u32 = message
-            .attributes
-            .get("ApproximateReceiveCount")
-            .and_then(|count| count.parse().ok())
-            .unwrap_or(1);
         // 5 s, 15 s, 45 s and so on up to 15 minutes: the template's eight tries span most of an hour.
-        let delay = Duration::from_secs((5 * 3u64.pow(receives.clamp(1, 6) - 1)).min(900));
+        let delay = Duration::from_secs((5 * 3u64.pow(receives(message).clamp(1, 6) - 1)).min(900));
         // If this fails, the message still comes back.
         let _ = self.aws.until(deadline - Duration::from_millis(500)).redeliver(queue, receipt, delay).await;
     }

@@ -100,9 +100,9 @@ impl Run<'_> {
         let mut subjects = look.subjects.into_iter().peekable();
         while subjects.peek().is_some() {
             let group = subjects.by_ref().take(GROUP).collect();
-            for stale in self.decide(group, &look.ledger, Some(look.began)).await.chunks(REREAD) {
+            for stale in self.decide(group, &look.ledger, look.began, false).await.chunks(REREAD) {
                 let again = self.look(stale, &Library::open(self)).await;
-                self.decide(again.subjects, &again.ledger, None).await;
+                self.decide(again.subjects, &again.ledger, again.began, true).await;
             }
         }
     }
@@ -112,7 +112,8 @@ impl Run<'_> {
         &self,
         mut group: Vec<Subject>,
         ledger: &Result<Ledger, Failure>,
-        began: Option<Timestamp>,
+        began: Timestamp,
+        is_last_try: bool,
     ) -> Vec<Ask> {
         let with_credits =
             group.iter().filter(|subject| subject.case.declaration.fields().contains(&Field::CpuCredits));
@@ -122,19 +123,18 @@ impl Run<'_> {
         for (subject, unread) in group.iter_mut().zip(unread) {
             self.plan(subject, unread, &credits);
             if subject.case.is_open() {
-                self.brake(&mut subject.case, ledger);
+                self.brake(&mut subject.case, subject.instance.as_ref().map(|it| &it.state), ledger);
                 self.vet_restart(subject, ledger).await;
             }
         }
-        self.claim(group.iter_mut().map(|subject| &mut subject.case).filter(|case| case.plan.has_writes()))
-            .await;
+        self.claim(group.iter_mut().map(|subject| &mut subject.case)).await;
 
-        let is_stale = !self.options.preview && began.is_some_and(|began| self.now() > began + FRESH);
+        let is_stale = !self.options.preview && !is_last_try && self.now() > began + FRESH;
         let (stale, mut ready): (Vec<_>, Vec<_>) =
             group.into_iter().partition(|subject| is_stale && subject.case.plan.has_writes());
         together(ready.iter_mut().map(|subject| self.write_live(subject, ledger))).await;
         for mut subject in ready {
-            Box::pin(self.restart(&mut subject, ledger)).await;
+            Box::pin(self.restart(&mut subject, ledger, began)).await;
             subject.case.live = subject.instance.map(|instance| instance.state);
             self.close(subject.case);
         }

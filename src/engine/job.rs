@@ -83,6 +83,20 @@ pub(super) enum Cursor {
     Clusters { after: Option<String> },
 }
 
+impl Job {
+    /// The same job, when an earlier try may have written and then failed to ask for its re-check.
+    /// A sweep is not made twice for that: the next one is its re-check.
+    pub fn retried(mut self) -> Self {
+        let (asks, survey) = match &mut self {
+            Self::Tick => return self,
+            Self::Check { asks } => (asks, None),
+            Self::Shard(shard) => (&mut shard.asks, shard.survey.as_mut().map(|survey| &mut survey.of)),
+        };
+        asks.iter_mut().chain(survey).for_each(|ask| ask.lagging |= ask.target != Target::Sweep);
+        self
+    }
+}
+
 impl Ask {
     pub fn new(target: Target) -> Self {
         Self {

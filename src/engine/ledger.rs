@@ -62,6 +62,7 @@ impl Item for Restarts {
 /// The right to write to one cluster.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Lease {
+    /// When it ends, or ended.
     pub until: Option<Timestamp>,
     /// Admins that were lately removed, whom a stale read may still show.
     pub demoted: BTreeMap<String, Timestamp>,

@@ -17,8 +17,11 @@ mod post;
 mod reach;
 mod restart;
 mod run;
+mod shard;
 mod survey;
 mod tick;
+mod turn;
+mod vetting;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;

@@ -33,6 +33,12 @@ pub(super) struct Letter {
     pub job: Job,
 }
 
+/// The first multiple of `step` after `time`, so that every look asks for the same wake-up.
+pub(super) fn on_grid(time: Timestamp, step: Duration) -> Timestamp {
+    let step = step.as_secs() as i64;
+    Timestamp::from_second((time.as_second() / step + 1) * step).unwrap_or(time)
+}
+
 impl Run<'_> {
     pub fn can_queue(&self) -> bool {
         self.settings.queue_url.is_some() && !self.options.preview

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Drift, Plan, SETTLE, Verdict};
-use crate::model::{Change, Field, Instance, InstanceWrite, Kind, Outcome, Power, Reason, Value};
+use crate::model::{Change, Field, Instance, InstanceWrite, Kind, Outcome, Power, Reason, Trait, Value};
 
 /// How long a stopped instance waits for its change to become possible before it is started as it
 /// is. The SDK's own waiter gives a stop ten minutes.
@@ -28,6 +28,7 @@ pub struct Restarts {
 /// While it exists, undrift owes the instance a start.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
+    /// When the stop was last asked for.
     pub since: Timestamp,
     pub phase: Phase,
     /// When the latest move began.
@@ -85,6 +86,22 @@ impl Restarts {
     pub fn has_room(&self, most: usize) -> bool {
         self.halted.is_none() && self.journals.len() < most
     }
+
+    /// Opens, moves or closes the instance's journal if it is still as `seen`, and says whether it
+    /// was. A journal's first failure halts all restarts.
+    pub fn replace(&mut self, id: &str, seen: Option<&Journal>, new: Option<Journal>, most: usize) -> bool {
+        if self.journals.get(id) != seen || (seen.is_none() && !self.has_room(most)) {
+            return false;
+        }
+        let Some(new) = new else { return self.journals.remove(id).is_some() };
+        if let Some(failure) =
+            new.failure.as_ref().filter(|_| seen.is_some_and(|seen| seen.failure.is_none()))
+        {
+            self.halted = Some(format!("{id} would not start ({failure})"));
+        }
+        self.journals.insert(id.into(), new);
+        true
+    }
 }
 
 impl Journal {
@@ -108,27 +125,32 @@ impl Journal {
     }
 
     /// `wanted` is whether a fresh plan still has writes that need the stop, if that could be read.
-    pub fn next(&self, instance: Option<&Instance>, wanted: Option<bool>, now: Timestamp) -> Move {
-        if self.busy_until.is_some_and(|until| now < until) {
+    /// `began` is when the reads did: however long they took, they show nothing later.
+    pub fn next(&self, instance: Option<&Instance>, wanted: Option<bool>, began: Timestamp) -> Move {
+        if self.busy_until.is_some_and(|until| began < until) {
             return Move::Wait;
         }
         // Until then a read may show the instance as it was before the latest move.
-        let settled = now >= self.busy_until.unwrap_or(self.moved + SETTLE);
-        let Some(instance) = instance else { return if settled { Move::Close } else { Move::Wait } };
+        let settled = began >= self.busy_until.unwrap_or(self.moved + SETTLE);
+        let close = if settled { Move::Close } else { Move::Wait };
+        let Some(instance) = instance else { return close };
+        let was_started = instance.launched > self.since;
         match (self.phase, instance.power) {
+            // It has run since, and this stop is someone else's.
+            (_, Power::Stopped) if was_started && instance.traits.contains(&Trait::StoppedOnRequest) => close,
             (Phase::Stopping, Power::Stopped) => match wanted {
                 Some(true) => Move::Change,
-                None if !self.is_overdue(now) => Move::Wait,
+                None if !self.is_overdue(began) => Move::Wait,
                 _ => Move::Start,
             },
             // If the stop was acknowledged, someone has started it since, and is not overruled.
             (Phase::Stopping, Power::Running) if settled => match wanted {
                 Some(true) if !self.acknowledged => Move::Stop,
-                None if !self.is_overdue(now) => Move::Wait,
+                None if !self.is_overdue(began) => Move::Wait,
                 _ => Move::Close,
             },
             (Phase::Stopping, _) => Move::Wait,
-            (_, Power::Running) if settled || instance.launched > self.since => Move::Close,
+            (_, Power::Running) if settled || was_started => Move::Close,
             (Phase::Starting, Power::Stopped) if !self.acknowledged => Move::Start,
             // EC2 can accept a start and then fall back to stopped.
             (_, Power::Stopped) if settled => Move::RollBack,
@@ -138,11 +160,11 @@ impl Journal {
 
     /// Takes in the drifts that are about to be written, or were. A field keeps the old value that
     /// it had first, since an earlier try may have changed it.
-    pub fn note<'a>(&mut self, drifts: impl Iterator<Item = &'a Drift>) {
+    pub fn note<'a>(&mut self, drifts: impl IntoIterator<Item = &'a Drift>) {
         if !std::mem::replace(&mut self.changed, true) {
             self.changes.clear();
         }
-        for change in drifts.map(Drift::change) {
+        for change in drifts.into_iter().map(Drift::change) {
             match self.changes.iter_mut().find(|known| known.path == change.path) {
                 Some(known) => *known = Change { live: known.live.take(), ..change },
                 None => self.changes.push(change),

@@ -169,7 +169,7 @@ impl Plan {
     }
 
     /// The positions of the planned drifts that `which` picks.
-    fn pick(&self, which: impl Fn(&Drift) -> bool) -> Vec<usize> {
+    pub fn pick(&self, which: impl Fn(&Drift) -> bool) -> Vec<usize> {
         (0..self.drifts.len()).filter(|&at| self.drifts[at].is_planned() && which(&self.drifts[at])).collect()
     }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Drift, Plan, SETTLE, Verdict, clock};
-use crate::model::{Reason, digest};
+use crate::model::{Field, Reason, State, digest};
 
 /// Someone at a console may well undo a repair twice before noticing. A fourth time is a machine.
 const FREE_REPAIRS: u32 = 3;
@@ -127,15 +127,34 @@ impl Record {
         self.repairs.get(&drift.path.to_string()).filter(|repair| repair.value == value_digest(drift))
     }
 
-    /// Holds what was written so lately that the drift may be a stale read's.
-    pub fn settle(&self, plan: &mut Plan, prompt: &Prompt, now: Timestamp) {
-        let is_settling = |repair: &Repair| {
-            repair.refusal.is_none() && now < repair.at + SETTLE && !repair.is_answered_by(prompt)
+    /// Holds what rests on a read that may predate one of undrift's own writes.
+    pub fn settle(&self, plan: &mut Plan, live: Option<&State>, prompt: &Prompt, now: Timestamp) {
+        let recent = |path: &str| {
+            self.repairs.get(path).filter(|repair| repair.refusal.is_none() && now < repair.at + SETTLE)
         };
+        let is_settling = |drift: &Drift| {
+            recent(&drift.path.to_string())
+                .is_some_and(|repair| repair.value != value_digest(drift) || !repair.is_answered_by(prompt))
+        };
+        // A grant that was just changed may read as declared only because the read lags.
+        let is_misread = |path: &String| {
+            let is_grant =
+                [Field::AccessPolicies, Field::KubernetesGroups].iter().any(|it| path.starts_with(it.name()));
+            let found = live.into_iter().flatten().find(|(known, _)| known.to_string() == *path);
+            let shown = digest(found.map(|(_, value)| value.to_json()).unwrap_or_default().to_string());
+            is_grant
+                && !plan.drifts.iter().any(|drift| drift.path.to_string() == *path)
+                && recent(path).is_some_and(|repair| repair.value != shown)
+        };
+        // Access is taken away only where what is to remain is known to be there.
+        let is_access = |drift: &Drift| drift.is_excess() || (drift.is_lacking() && !drift.needs_stop());
+        let is_in_doubt = plan.planned().any(Drift::is_excess)
+            && (plan.planned().any(|drift| is_access(drift) && drift.is_lacking() && is_settling(drift))
+                || self.repairs.keys().any(is_misread));
         plan.hold(
-            |drift| self.repair_of(drift).is_some_and(is_settling),
+            |drift| is_settling(drift) || (is_in_doubt && is_access(drift)),
             Reason::Settling,
-            "it was just written, and will be looked at again",
+            "the resource was just written, and will be looked at again",
         );
     }
 
