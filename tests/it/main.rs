@@ -9,5 +9,6 @@ mod restarts;
 mod routing;
 mod sandbox;
 mod shorthand;
+mod simulation;
 mod template;
 mod world;

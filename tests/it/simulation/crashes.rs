@@ -1,0 +1,139 @@
+//! Every crash point: the invocation dies before and after each call in turn, or a write's reply is lost.
+//!
+//! A death leaves behind only the writes that came before it. So the usual run has each invocation die
+//! before its first call and after each write, and `UNDRIFT_EVERY_CALL=1` tries the points between too.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use undrift::sandbox::{Call, Effect, Entry, Fault, NoCapacity, role_arn};
+
+use super::actions::{Action, edit};
+use super::documents::{Document, Leave, TEAMS, places};
+use super::facts::{CLUSTER, EDIT, Facts, Resource, VIEW, facts, instance, survey, value};
+use super::oracle::Verdict;
+use super::run::{Simulation, minutes, simulate};
+
+/// Time for the work, for a message to come back, and for two ticks.
+const MINUTES_AFTER: u64 = 11;
+
+struct Scenario {
+    prepare: fn(&Simulation) -> Action,
+    /// Within this time the work is done, where nothing fails.
+    minutes: u64,
+}
+
+/// The resources, how often the instance was stopped, and whether a restart is still open.
+type Outcome = (BTreeMap<Resource, Facts>, usize, bool);
+
+impl Scenario {
+    /// Gives the outcome, and the function's calls in the time that the work takes.
+    async fn run(&self, crash: Option<(Effect, usize)>) -> Verdict<(Outcome, Vec<Call>)> {
+        let simulation = Simulation::new(1, &[], 1);
+        let (sandbox, action) = (&simulation.world.sandbox, (self.prepare)(&simulation));
+        simulation.look();
+        let fault = crash.map(|(effect, nth)| sandbox.inject(Fault::new(effect).function_only().nth(nth)));
+        simulation.play(&[action]).await?;
+        simulation.pass(minutes(self.minutes)).await?;
+        let calls = sandbox.take_calls().into_iter().filter(Call::by_function).collect();
+        simulation.pass(minutes(MINUTES_AFTER)).await?;
+        assert!(fault.is_none_or(|fault| sandbox.hits(fault) == 1), "the crash point was never reached");
+
+        let mut resources = survey(sandbox);
+        resources.values_mut().for_each(|facts| drop(facts.remove("arn")));
+        let oracle = simulation.oracle();
+        Ok(((resources, oracle.stops(&instance(1)), oracle.is_restarting()), calls))
+    }
+
+    /// Gives the resources as every run leaves them.
+    fn survive(&self) -> BTreeMap<Resource, Facts> {
+        let (expected, calls) = simulate(self.run(None)).unwrap_or_else(|it| panic!("with no crash: {it:?}"));
+        let mut points = 0;
+        let (is_thorough, mut begun) = (std::env::var_os("UNDRIFT_EVERY_CALL").is_some(), BTreeSet::new());
+        for (nth, call) in (1..).zip(&calls) {
+            let is_first = begun.insert(call.invocation);
+            let effects = [
+                (Effect::KillBefore, is_thorough || is_first),
+                (Effect::KillAfter, is_thorough || call.write),
+                (Effect::DropReply, call.write),
+            ];
+            for (effect, _) in effects.into_iter().filter(|(_, is_tried)| *is_tried) {
+                let point = format!("crash point {effect:?} at call {nth}, {}", call.action);
+                let outcome = simulate(self.run(Some((effect, nth))));
+                assert_eq!(outcome.unwrap_or_else(|it| panic!("{point}: {it:?}")).0, expected, "{point}");
+                points += 1;
+            }
+        }
+        println!("{points} crash points in {} calls", calls.len());
+        assert!(!expected.2, "a restart is still open");
+        expected.0
+    }
+}
+
+fn resize(_: &Simulation) -> Action {
+    let document = Document::of_instance(facts([("instanceType", "m6i.large"), ("userData", "new")]));
+    edit(&places(&instance(1))[1], Document { restart: Some(Leave::Always), ..document })
+}
+
+fn add_viewer(simulation: &Simulation) {
+    let viewer = Entry::new(&role_arn("dev")).with_policy("AmazonEKSViewPolicy", &[]);
+    simulation.world.sandbox.add_entry(CLUSTER, viewer);
+}
+
+fn dev(resources: &BTreeMap<Resource, Facts>) -> Option<&Facts> {
+    resources.get(&super::facts::entry("dev"))
+}
+
+#[test]
+fn a_restart_survives_every_crash_point() {
+    let after = &Scenario { prepare: resize, minutes: 2 }.survive()[&instance(1)];
+    let ends = ["power", "instanceType", "userData"].map(|path| value(after, path).unwrap());
+    assert_eq!(ends, ["running", "m6i.large", "new"]);
+}
+
+#[test]
+fn a_roll_back_survives_every_crash_point() {
+    let prepare = |simulation: &Simulation| {
+        let lack = [("m6i.large".into(), NoCapacity::Refuse)];
+        simulation.world.sandbox.set_conditions(|conditions| conditions.no_capacity = lack.into());
+        let document = Document::of_instance(facts([("instanceType", "m6i.large")]));
+        edit(&places(&instance(1))[1], Document { restart: Some(Leave::Always), ..document })
+    };
+    let after = &Scenario { prepare, minutes: 1 }.survive()[&instance(1)];
+    assert_eq!(["power", "instanceType"].map(|path| value(after, path).unwrap()), ["running", "t3.micro"]);
+}
+
+#[test]
+fn an_entrys_creation_survives_every_crash_point() {
+    let prepare = |_: &Simulation| {
+        let access = facts([(VIEW, "cluster"), (EDIT, "namespace:web"), ("kubernetesGroups.dev", "")]);
+        let mut document = Document::of_entries([("dev", access)]);
+        document.entries.get_mut("dev").unwrap().initial = true;
+        edit(TEAMS[1], document)
+    };
+    let expected =
+        [("state", "present"), (VIEW, "cluster"), (EDIT, "namespace:web"), ("kubernetesGroups.dev", "")];
+    assert_eq!(dev(&Scenario { prepare, minutes: 1 }.survive()), Some(&facts(expected)));
+}
+
+#[test]
+fn a_policy_swap_survives_every_crash_point() {
+    let prepare = |simulation: &Simulation| {
+        add_viewer(simulation);
+        simulation.declare(TEAMS[1], Document::of_entries([("dev", facts([(VIEW, "cluster")]))]));
+        edit(TEAMS[1], Document::of_entries([("dev", facts([(EDIT, "cluster")]))]))
+    };
+    let expected = facts([("state", "present"), (EDIT, "cluster")]);
+    assert_eq!(dev(&Scenario { prepare, minutes: 1 }.survive()), Some(&expected));
+}
+
+#[test]
+fn a_prune_survives_every_crash_point() {
+    let prepare = |simulation: &Simulation| {
+        add_viewer(simulation);
+        edit(TEAMS[0], Document { prune: true, ..Document::default() })
+    };
+    let left = Scenario { prepare, minutes: 11 }.survive();
+    // The creator is undeclared too, but is the last admin.
+    let names = Vec::from_iter(left.keys().filter(|it| matches!(it, Resource::Entry(_))).cloned());
+    assert_eq!(names, ["creator", "node"].map(super::facts::entry));
+}

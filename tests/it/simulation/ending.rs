@@ -1,0 +1,138 @@
+//! What must come about once faults and edits have stopped.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use undrift::sandbox::Schedule;
+
+use super::documents::{Leave, Want, Wish};
+use super::facts::{ADMIN, Facts, NEEDING_STOP, Resource, entry, is_admin, survey, value};
+use super::oracle::{Verdict, ensure};
+use super::run::{ROLES, Simulation, minutes};
+
+/// In steps of ten minutes: more than the longest wait of a fight, which is six hours.
+const STEPS: usize = 42;
+
+/// A path that is not as declared, and the reasons for which it may stay so.
+#[derive(Debug)]
+struct Difference {
+    resource: Resource,
+    #[expect(dead_code, reason = "a breach shows it")]
+    what: String,
+    excuses: BTreeSet<&'static str>,
+}
+
+impl Simulation {
+    /// Ends the faults but for the lag of reads, and waits until each resource is as declared or held
+    /// for a reason that is true. Not even a sweep may then write.
+    pub async fn converge(&self, with_sweeps: bool) -> Verdict {
+        let (sandbox, pump) = (&self.world.sandbox, &self.world.pump);
+        let lag = self.oracle().lag;
+        sandbox.clear_faults();
+        self.lag(lag, false);
+        self.remark(|| "the faults stop".into());
+
+        for step in 1..=STEPS {
+            let writes = self.oracle().writes.len();
+            if with_sweeps {
+                pump.fire(Schedule::Sweep);
+            }
+            self.pass(minutes(10)).await?;
+            let is_quiet = self.oracle().writes.len() == writes;
+            let verdict = if is_quiet || step == STEPS { self.is_settled().await } else { continue };
+            if verdict.is_ok() || step == STEPS {
+                verdict?;
+                break;
+            }
+        }
+
+        let writes = self.oracle().writes.len();
+        pump.fire(Schedule::Sweep);
+        self.pass(minutes(15)).await?;
+        let later = self.oracle().writes.get(writes).map(|call| format!("{} {call}", call.time));
+        ensure!(later.is_none(), WritesGoOn, "all was settled before {later:?}");
+        Ok(())
+    }
+
+    async fn is_settled(&self) -> Verdict {
+        let now = self.world.sandbox.now();
+        ensure!(!self.oracle().is_restarting(), ForgottenStopped, "a restart never ends");
+        let is_ahead = |time: Timestamp| time > now;
+        let has_more_to_come = {
+            let oracle = self.oracle();
+            let mut expiries =
+                oracle.documents().flat_map(|it| it.entries.values()).filter_map(|it| it.expires);
+            expiries.any(is_ahead) || oracle.pauses.iter().any(|pause| is_ahead(pause.until))
+        };
+        ensure!(!has_more_to_come, NotConverged, "an expiry or the end of a pause is still ahead");
+
+        let differences = self.differences();
+        let unexcused = Vec::from_iter(differences.iter().filter(|it| it.excuses.is_empty()));
+        ensure!(unexcused.is_empty(), NotConverged, "nothing excuses {unexcused:?}");
+        for resource in BTreeSet::from_iter(differences.iter().map(|it| &it.resource)) {
+            let plan = self.beside_the_stack(self.world.plan(&resource.target())).await;
+            let report = plan.resources.iter().find(|it| it.target.to_string() == resource.target()).unwrap();
+            let reasons =
+                report.changes.iter().map(|it| it.reason.map_or("none".into(), |it| it.to_string()));
+            let mut given = BTreeSet::from_iter(reasons);
+            given.extend(report.error.iter().map(|_| report.status.to_string()));
+            let own = Vec::from_iter(differences.iter().filter(|it| it.resource == *resource));
+            let excuses =
+                |difference: &Difference, reason: &String| difference.excuses.contains(reason.as_str());
+            let is_explained = own.iter().all(|it| given.iter().any(|reason| excuses(it, reason)))
+                && given
+                    .iter()
+                    .all(|reason| reason == "undeclared" || own.iter().any(|it| excuses(it, reason)));
+            ensure!(is_explained, NotConverged, "undrift says {given:?} of {own:?}");
+        }
+        Ok(())
+    }
+
+    fn differences(&self) -> Vec<Difference> {
+        let (mut live, now) = (survey(&self.world.sandbox), self.world.sandbox.now());
+        for role in ROLES {
+            live.entry(entry(role)).or_default();
+        }
+        let admins = live.values().filter(|facts| is_admin(facts)).count();
+        let mut differences = Vec::new();
+        for (resource, facts) in &live {
+            let wish = self.oracle().wishes(resource, now, now).pop().unwrap();
+            for (path, want) in wish.differences(facts) {
+                let mut excuses = self.excuses(resource, facts, &wish, &path, &want);
+                if admins == 1 && is_admin(facts) && (path == ADMIN || path == "state") {
+                    excuses.insert("lockout");
+                }
+                let what = format!("{path} is {:?}, not {:?}", value(facts, &path), want.value);
+                differences.push(Difference { resource: resource.clone(), what, excuses });
+            }
+        }
+        differences
+    }
+
+    fn excuses(
+        &self,
+        resource: &Resource,
+        facts: &Facts,
+        wish: &Wish,
+        path: &str,
+        want: &Want,
+    ) -> BTreeSet<&'static str> {
+        let oracle = self.oracle();
+        let needs_restart = NEEDING_STOP.contains(&path) && value(facts, "power") == Some("running");
+        let has_no_leave = match wish.leave {
+            // One that closes by ten o'clock may have closed before the history's last edit.
+            Leave::Window(_, to) => to <= 600 && self.world.sandbox.now().as_second() / 60 % 1440 >= to,
+            leave => leave == Leave::Never,
+        };
+        let may_restart = needs_restart && !has_no_leave;
+        let excuses = [
+            ("invalid", wish.broken),
+            ("report-mode", !want.enforced),
+            ("needs-stop", needs_restart && has_no_leave),
+            ("unsupported", may_restart && value(facts, "disableApiStop") == Some("true")),
+            ("restart-tried", may_restart && oracle.stops(resource) > 0),
+            ("restarts-halted", may_restart && oracle.has_failed_to_start),
+        ];
+        excuses.into_iter().filter_map(|(reason, applies)| applies.then_some(reason)).collect()
+    }
+}

@@ -1,0 +1,293 @@
+//! Random histories. A seed decides the stack, the weather and all that is done to the account.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use undrift::sandbox::{Effect, NoCapacity, START, Schedule};
+
+use super::actions::{Action, set};
+use super::documents::{Document, Leave, Listing, SHARED, TEAMS, places};
+use super::facts::{ADMIN, CLUSTER, EDIT, Facts, Resource, VIEW, entry, instance};
+use super::oracle::Verdict;
+use super::run::{GROUPS, PROFILES, ROLES, Simulation, minutes, simulate};
+use super::seeds::for_each_seed;
+
+const INSTANCES: usize = 3;
+const TYPES: [&str; 3] = ["t3.micro", "t3.small", "m6i.large"];
+const SCOPES: [&str; 4] = ["cluster", "cluster", "namespace:web", "namespace:api web"];
+const MEMBER: &[&str] = &[""];
+const FLAG: &[&str] = &["true", "false"];
+
+/// Each path with the values that it is given.
+type Paths = [(&'static str, &'static [&'static str])];
+
+const INSTANCE_PATHS: &Paths = &[
+    ("instanceType", &TYPES),
+    ("instanceType", &TYPES),
+    ("userData", &["one", "two"]),
+    ("tags.Owner", &["web", "data"]),
+    ("tags.Note", &["a", "b"]),
+    ("disableApiTermination", FLAG),
+    ("disableApiStop", &["true", "false", "false"]),
+    ("monitoring", FLAG),
+    ("metadataOptions.httpTokens", &["required", "optional"]),
+    ("iamInstanceProfile", &PROFILES),
+];
+
+const ENTRY_PATHS: &Paths = &[
+    (ADMIN, &SCOPES),
+    (EDIT, &SCOPES),
+    (VIEW, &SCOPES),
+    ("kubernetesGroups.dev", MEMBER),
+    ("kubernetesGroups.oncall", MEMBER),
+    ("username", &["alice", "bob"]),
+    ("tags.Team", &["web", "data"]),
+];
+
+/// Draws a history. Each has only some kinds of action, so that those come thick enough to meet.
+struct Author {
+    rng: Rng,
+    resources: Vec<Resource>,
+    documents: BTreeMap<String, Document>,
+    elapsed: Duration,
+    has_sweeps: bool,
+}
+
+impl Author {
+    fn pick<T: Clone>(&mut self, items: &[T]) -> T {
+        items[self.rng.usize(..items.len())].clone()
+    }
+
+    fn one_in(&mut self, count: u32) -> bool {
+        self.rng.u32(..count) == 0
+    }
+
+    fn seconds(&mut self, most: u64) -> Duration {
+        Duration::from_millis(self.rng.u64(..most * 1000))
+    }
+
+    fn resource(&mut self) -> Resource {
+        self.pick(&self.resources.clone())
+    }
+
+    /// A path of the resource's, and a value for it.
+    fn assignment(&mut self, resource: &Resource) -> (String, &'static str) {
+        let (path, values) = match resource {
+            Resource::Instance(_) if self.one_in(5) => {
+                return (format!("securityGroups.{}", self.pick(&GROUPS)), "");
+            }
+            Resource::Instance(_) => self.pick(INSTANCE_PATHS),
+            Resource::Entry(_) => self.pick(ENTRY_PATHS),
+        };
+        (path.into(), self.pick(values))
+    }
+
+    fn revise(&mut self, facts: &mut Facts, resource: &Resource) {
+        for _ in 0..self.rng.u32(1..4) {
+            let (path, value) = self.assignment(resource);
+            if facts.remove(&path).is_none() || self.one_in(2) {
+                facts.insert(path, value.into());
+            }
+        }
+    }
+
+    fn revise_instance(&mut self, document: &mut Document, resource: &Resource, is_shared: bool) {
+        self.revise(&mut document.instance, resource);
+        if self.one_in(3) {
+            let (early, late) = (Leave::Window(550, 565), Leave::Window(640, 760));
+            document.restart =
+                Some(self.pick(&[Leave::Always, Leave::Always, Leave::Always, Leave::Never, early, late]));
+        }
+        document.exact_tags ^= !is_shared && self.one_in(6);
+        document.report &= !is_shared;
+        document.restart = document.restart.filter(|_| !document.report);
+        document.instance.retain(|path, _| !(is_shared && path.starts_with("securityGroups")));
+    }
+
+    fn revise_listing(&mut self, document: &mut Document, role: &str) {
+        let mut listing: Listing = document.entries.remove(role).unwrap_or_default();
+        (listing.absent, listing.expires) = (false, None);
+        match self.rng.u32(..14) {
+            0 | 1 => return,
+            2 => listing.absent = true,
+            3 => {
+                let ahead = Duration::from_secs(self.elapsed.as_secs() + self.rng.u64(..1500));
+                listing.expires = Some(START + ahead);
+            }
+            // One policy for another, which is where access can be lost.
+            4..=7 => {
+                listing.facts.retain(|path, _| !path.starts_with("accessPolicies"));
+                listing.facts.insert(self.pick(&[VIEW, EDIT, ADMIN]).into(), self.pick(&SCOPES).into());
+            }
+            _ => self.revise(&mut listing.facts, &entry(role)),
+        }
+        document.entries.insert(role.into(), listing);
+    }
+
+    fn edit(&mut self) -> Action {
+        let resource = self.resource();
+        let which = match &resource {
+            Resource::Instance(_) => usize::from(!self.one_in(3)),
+            Resource::Entry(role) => usize::from(!ROLES[..2].contains(&role.as_str())),
+        };
+        let place = places(&resource)[which].clone();
+        if self.one_in(14) && self.documents.remove(&place).is_some() {
+            return Action::Edit(place, None);
+        }
+        let mut document = self.documents.remove(&place).unwrap_or_default();
+        (document.broken, document.report) = (self.one_in(20), self.one_in(16));
+        let ignorable = match &resource {
+            Resource::Instance(_) => {
+                self.revise_instance(&mut document, &resource, place == SHARED);
+                ["tags.Note", "monitoring"]
+            }
+            Resource::Entry(role) => {
+                self.revise_listing(&mut document, role);
+                document.prune ^= place == TEAMS[0] && self.one_in(3);
+                ["kubernetesGroups.oncall", "tags.Team"]
+            }
+        };
+        let path = self.pick(&ignorable);
+        if self.one_in(5) && !document.ignore.remove(path) {
+            document.ignore.insert(path.into());
+        }
+        self.documents.insert(place.clone(), document.clone());
+        Action::Edit(place, Some(document))
+    }
+
+    fn tamper(&mut self) -> Vec<Action> {
+        let resource = self.resource();
+        let (path, value) = self.assignment(&resource);
+        let can_go = path.contains('.') && !path.starts_with("metadata") || path == "iamInstanceProfile";
+        let change = set(&resource, &path, Some(value).filter(|_| !can_go || !self.one_in(3)));
+        let power = |power| set(&resource, "power", power);
+        let state = |state| set(&resource, "state", state);
+        match (&resource, self.rng.u32(..24)) {
+            (Resource::Instance(_), 0..=2) => vec![power(Some("stopped"))],
+            (Resource::Instance(_), 3..=6) => vec![power(Some("running"))],
+            (Resource::Instance(_), 7) => vec![power(None), Action::Launch],
+            (Resource::Entry(_), 0..=1) => vec![state(None)],
+            (Resource::Entry(_), 2..=4) => vec![state(Some("present")), change],
+            (Resource::Entry(_), 5..=6) => vec![state(None), state(Some("present"))],
+            (Resource::Entry(_), 7) if self.has_sweeps => vec![Action::RecreateCluster],
+            _ => vec![change],
+        }
+    }
+
+    fn brake(&mut self) -> Action {
+        let targets = [String::new(), format!("cluster/{CLUSTER}"), self.resource().target()];
+        let target = self.pick(&targets);
+        if self.one_in(2) { Action::Pause(target, self.seconds(900)) } else { Action::Resume(target) }
+    }
+
+    fn trouble(&mut self) -> Action {
+        let effects = [
+            Effect::Throttle,
+            Effect::ServerError,
+            Effect::DropReply,
+            Effect::Hang,
+            Effect::Delay(self.seconds(5)),
+            Effect::DelayReply(self.seconds(7)),
+            Effect::KillBefore,
+            Effect::KillAfter,
+        ];
+        let calls =
+            ["*", "*", "*", "dynamodb:*", "PutItem", "sqs:*", "ssm:*", "ec2:*", "eks:*", "Associate*", "St*"];
+        let (effect, calls) = (self.pick(&effects), self.pick(&calls));
+        match effect {
+            _ if self.one_in(6) => Action::Trouble(Effect::ServerError, "dynamodb:*", 1.0, self.seconds(400)),
+            Effect::KillBefore | Effect::KillAfter => {
+                Action::Trouble(effect, calls, if calls == "*" { 0.04 } else { 0.2 }, self.seconds(200))
+            }
+            _ => Action::Trouble(effect, calls, self.pick(&[0.1, 0.3, 0.6, 1.0]), self.seconds(120)),
+        }
+    }
+
+    fn history(&mut self) -> Vec<Action> {
+        let weights = [
+            8,
+            8,
+            self.pick(&[0, 2, 5]),
+            self.pick(&[0, 0, 2]),
+            self.pick(&[0, 0, 2]),
+            self.has_sweeps.into(),
+        ];
+        let kinds = Vec::from_iter((0..).zip(weights).flat_map(|(kind, weight)| vec![kind; weight]));
+        let gaps = self.pick(&[[1, 1, 8, 40], [1, 10, 40, 120], [1, 30, 90, 400]]);
+        let mut actions = Vec::new();
+        for _ in 0..self.rng.u32(6..26) {
+            match self.pick(&kinds) {
+                0 => actions.push(self.edit()),
+                1 => actions.extend(self.tamper()),
+                2 => actions.push(self.trouble()),
+                3 => actions.push(self.brake()),
+                4 => {
+                    let lack = self.pick(&[Some(NoCapacity::Refuse), Some(NoCapacity::FallBack), None]);
+                    actions.push(Action::Capacity(self.pick(&TYPES), lack));
+                }
+                _ => actions.push(Action::Sweep),
+            }
+            let longest = if self.one_in(8) { 0 } else { self.pick(&gaps) };
+            let gap = if longest == 0 { Duration::ZERO } else { self.seconds(longest) };
+            self.elapsed += gap;
+            actions.push(Action::Wait(gap));
+            // So that the late restart window opens after every history's end.
+            if self.elapsed > minutes(45) {
+                break;
+            }
+        }
+        actions.push(Action::Wait(self.seconds(200)));
+        actions
+    }
+}
+
+/// Plays the seed's history to its end.
+async fn play(seed: u64) -> (Simulation, Verdict) {
+    let mut rng = Rng::with_seed(seed);
+    let (instances, roles) = rng.choice([(1, 0), (INSTANCES, 0), (0, 2), (0, 3), (0, 4), (2, 3)]).unwrap();
+    let resources =
+        (1..=instances).map(instance).chain(ROLES[..roles].iter().map(|role| entry(role))).collect();
+    let has_sweeps = rng.u32(..3) == 0;
+    let mut author =
+        Author { rng, resources, documents: BTreeMap::new(), elapsed: Duration::ZERO, has_sweeps };
+
+    let limit = if has_sweeps { author.pick(&["1", "100"]) } else { "100" };
+    let parameters = [("MaxChangesPerSweep", limit), ("MaxRestarts", author.pick(&["1", "1", "2"]))];
+    let simulation = Simulation::new(seed, &parameters, instances);
+    simulation.world.pump.set_schedule(Schedule::Sweep, has_sweeps);
+    simulation.lag(Duration::from_secs(author.pick(&[0, 3, 20, 20])), author.one_in(3));
+    simulation.world.sandbox.set_conditions(|conditions| {
+        conditions.latency = Duration::from_millis(author.pick(&[10, 40, 400]));
+        conditions.short_pages = author.one_in(6);
+        // With no sweeps no event is lost, and events alone must do.
+        conditions.event_loss = if has_sweeps { author.pick(&[0.1, 0.5]) } else { 0.0 };
+        conditions.event_repeats = author.pick(&[0.0, 0.3]);
+        conditions.event_delays = author.pick(&[0.0, 0.4]);
+        conditions.longest_event_delay = Duration::from_secs(author.pick(&[2, 30, 300]));
+    });
+    simulation.remark(|| format!("{parameters:?}, sweeps {has_sweeps}, lag {:?}", simulation.oracle().lag));
+
+    let opening = Vec::from_iter((0..author.rng.u32(..5)).map(|_| author.edit()));
+    let actions = [opening, author.history()].concat();
+    let verdict = async {
+        simulation.play(&actions).await?;
+        simulation.converge(has_sweeps).await
+    };
+    let verdict = verdict.await;
+    (simulation, verdict)
+}
+
+#[test]
+fn random_histories_keep_every_promise() {
+    for_each_seed(0..10, |seed| simulate(async { play(seed).await.1 }));
+}
+
+#[test]
+fn a_seed_replays_call_for_call() {
+    let calls = |seed| simulate(async { play(seed).await.0.take_calls() });
+    for seed in [1, 2] {
+        let first = calls(seed);
+        assert!(first.len() > 50 && first == calls(seed), "seed {seed} took another course");
+    }
+}

@@ -1,0 +1,16 @@
+//! The production handler on a simulated clock, account, queue and table, under seeded faults.
+//!
+//! docs/promises.md says how to replay a seed and how to run fresh ones.
+
+mod actions;
+mod crashes;
+mod documents;
+mod ending;
+mod facts;
+mod histories;
+mod oracle;
+mod races;
+mod rivals;
+mod run;
+mod seeds;
+mod shards;
