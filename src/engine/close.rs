@@ -111,6 +111,7 @@ impl Run<'_> {
             let (is_posted, is_announced, ..) =
                 tokio::join!(self.post(), self.announce(&news), self.chronicle(&news), lines);
 
+            cases.iter().filter(|_| is_posted && is_announced).for_each(|case| self.note_look(case));
             // Only now, so that a crash repeats a message or a finding and never loses one.
             let saves = cases.iter_mut().zip(announced).zip(wakes).map(async |((case, standing), wake)| {
                 if let Some(standing) = standing.filter(|_| is_announced) {
@@ -198,7 +199,12 @@ impl Run<'_> {
 
     /// Arranges the next looks at it, and gives the wake-up that then stands.
     fn follow(&self, case: &Case) -> Option<jiff::Timestamp> {
-        if case.look_again || case.plan.holds(Reason::Settling) {
+        // A message that comes back is its own next look, and asks for one more once it gets through.
+        let comes_back = self.caller == Caller::Queue
+            && case.retry
+            && case.fault != Some(Fault::OutOfTime)
+            && !case.ask.messages.is_empty();
+        if !comes_back && (case.look_again || case.plan.holds(Reason::Settling)) {
             self.look_again(&case.ask);
         }
         let wake = case.plan.wake.filter(|_| self.can_queue())?;

@@ -14,7 +14,7 @@ use crate::aws::{Failure, Fault};
 use crate::model::{
     Entry, Field, Principal, Reason, Status, Target, Undeclared, digest, is_eks_managed, tags_of,
 };
-use crate::plan::{Birth, EntryFacts, entry_steps, plan_entry, prune, removes_admin};
+use crate::plan::{Birth, EntryFacts, entry_steps, hold_dependents, plan_entry, prune, removes_admin};
 
 /// Read together.
 pub(super) const GROUP: usize = 60;
@@ -199,6 +199,7 @@ impl Run<'_> {
                 prune(&mut case.plan, since, cluster.strays().await?, self.now());
             }
         }
+        hold_dependents(&mut case.plan, entry.as_ref());
         Ok(())
     }
 
@@ -242,8 +243,6 @@ impl Run<'_> {
             self.release_lease(name, writer).await;
         }
         for Subject { mut case, entry } in settled {
-            // Steps are also what holds the rest of an entry whose creation is held.
-            entry_steps(&mut case.plan, entry.as_ref());
             case.live = entry.map(|entry| entry.state);
             self.close(case);
         }

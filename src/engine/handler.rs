@@ -22,6 +22,7 @@ use crate::route::route;
 struct Intake {
     /// Whether it came from SQS, which delivers again what fails.
     queued: bool,
+    has_events: bool,
     hop: u32,
     asks: Vec<Ask>,
     /// Each with the position of its message.
@@ -33,12 +34,17 @@ fn receives(message: &SqsMessage) -> u32 {
     message.attributes.get("ApproximateReceiveCount").and_then(|count| count.parse().ok()).unwrap_or(1)
 }
 
+fn sent(message: &SqsMessage) -> Option<Timestamp> {
+    Timestamp::from_millisecond(message.attributes.get("SentTimestamp")?.parse().ok()?).ok()
+}
+
 impl Engine {
     /// Answers an SQS batch with its failed messages, and any other event with a report.
     pub async fn handle(&self, payload: Value, deadline: Timestamp) -> Result<Value, String> {
+        self.looks.begin(self.aws.now());
         if payload["Records"][0]["eventSource"] != "aws:sqs" {
             let mut intake = Intake::default();
-            self.take_in(&payload, 0, false, &mut intake)?;
+            self.take_in(&payload, 0, None, &mut intake)?;
             let done = self.serve(intake, deadline).await;
             return Ok(json!(self.report(done.checked.into_iter().map(|checked| checked.report))));
         }
@@ -51,7 +57,7 @@ impl Engine {
             let body = serde_json::from_str(message.body.as_deref().unwrap_or_default())
                 .map_err(|error| error.to_string());
             if let Err(error) =
-                body.and_then(|body| self.take_in(&body, position, receives(message) > 1, &mut intake))
+                body.and_then(|body| self.take_in(&body, position, Some(message), &mut intake))
             {
                 self.say(
                     "ERROR",
@@ -75,23 +81,36 @@ impl Engine {
         &self,
         body: &Value,
         position: usize,
-        is_retry: bool,
+        delivery: Option<&SqsMessage>,
         intake: &mut Intake,
     ) -> Result<(), String> {
+        // An earlier try may have written, so for a retry no look is spared.
+        let is_retry = delivery.is_some_and(|message| receives(message) > 1);
         let asks = match body.get("undrift") {
             None => {
                 let triggers = route(body, &self.settings.prefix).map_err(|error| error.to_string())?;
-                triggers
-                    .into_iter()
-                    .filter(|trigger| self.heeds(trigger))
-                    .map(|trigger| Ask::of(trigger, self.aws.now()))
-                    .collect()
+                let heeded = triggers.into_iter().filter(|trigger| self.heeds(trigger));
+                let mut asks = Vec::from_iter(heeded.map(|trigger| Ask::of(trigger, self.aws.now())));
+                intake.has_events |= asks.iter().any(|ask| ask.target != Target::Sweep);
+                if let Some(sent) = delivery.and_then(sent).filter(|_| !is_retry) {
+                    asks.retain(|ask| !self.has_seen(ask, sent));
+                    asks.iter_mut().for_each(|ask| self.age(ask, sent));
+                }
+                asks
             }
             Some(version) if *version == Message::VERSION => {
                 let message = Message::deserialize(body).map_err(|error| error.to_string())?;
                 intake.hop = intake.hop.max(message.hop);
                 match if is_retry { message.job.retried() } else { message.job } {
-                    Job::Check { asks } => asks,
+                    Job::Check { mut asks } => {
+                        for ask in asks.iter_mut().filter(|_| !is_retry) {
+                            // Events are timed to the second.
+                            if let Some(time) = ask.prompt.event.as_ref().map(|event| event.time) {
+                                self.age(ask, time + Duration::from_secs(1));
+                            }
+                        }
+                        asks
+                    }
                     Job::Shard(shard) => {
                         intake.shards.push((position, *shard));
                         Vec::new()
@@ -126,10 +145,9 @@ impl Engine {
     }
 
     async fn serve(&self, intake: Intake, deadline: Timestamp) -> Done {
-        let Intake { queued, hop, mut asks, shards, ticks } = intake;
+        let Intake { queued, has_events, hop, mut asks, shards, ticks } = intake;
         let options = Options::default();
         let begin = |pace| Run::for_function(self, &options, deadline, pace, hop, queued);
-        let has_events = asks.iter().any(|ask| ask.lagging && ask.target != Target::Sweep);
 
         let run = begin(Pace::Urgent);
         if !ticks.is_empty() {

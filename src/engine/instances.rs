@@ -126,6 +126,10 @@ impl Run<'_> {
                 self.brake(&mut subject.case, subject.instance.as_ref().map(|it| &it.state), ledger);
                 self.vet_restart(subject, ledger).await;
             }
+            if let Some(instance) = &subject.instance {
+                // This holds what hangs on something held, which would use up a claim in every sweep.
+                instance_steps(&mut subject.case.plan, instance, false);
+            }
         }
         self.claim(group.iter_mut().map(|subject| &mut subject.case)).await;
 

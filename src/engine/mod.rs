@@ -18,6 +18,7 @@ mod reach;
 mod restart;
 mod run;
 mod shard;
+mod storm;
 mod survey;
 mod tick;
 mod turn;
@@ -47,6 +48,7 @@ pub struct Engine {
     log: Log,
     /// When this process last told the ledger that events are arriving.
     pulsed: Cell<Timestamp>,
+    looks: storm::Looks,
 }
 
 pub struct Setup<'a> {
@@ -118,6 +120,7 @@ impl Engine {
             operator,
             log,
             pulsed: Cell::new(Timestamp::MIN),
+            looks: storm::Looks::default(),
         }
     }
 

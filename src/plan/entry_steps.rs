@@ -7,9 +7,20 @@ use crate::model::{
     is_aws, members, tags_of, text_of,
 };
 
-pub fn entry_steps(plan: &mut Plan, live: Option<&Entry>) -> Vec<Step<Write>> {
+/// Holds what hangs on something that is held. It comes after every brake.
+pub fn hold_dependents(plan: &mut Plan, live: Option<&Entry>) {
     match live {
-        None => creation(plan),
+        None => hold_creation(plan),
+        Some(_) if plan.deletes_entry() || plan.replaces_entry() => {}
+        Some(_) => hold_removals(plan),
+    }
+}
+
+pub fn entry_steps(plan: &mut Plan, live: Option<&Entry>) -> Vec<Step<Write>> {
+    hold_dependents(plan, live);
+    match live {
+        None if plan.creates_entry() => build(plan, plan.intended(&State::new()), 0),
+        None => Vec::new(),
         Some(_) if plan.deletes_entry() => {
             plan.drifts.retain(|drift| drift.path.field == Field::State);
             vec![Step { write: Write::Delete, mends: vec![0], after: Vec::new() }]
@@ -21,8 +32,8 @@ pub fn entry_steps(plan: &mut Plan, live: Option<&Entry>) -> Vec<Step<Write>> {
     }
 }
 
-fn creation(plan: &mut Plan) -> Vec<Step<Write>> {
-    // An entry is made whole or not at all, so a doubt about any part of it holds all of it.
+/// An entry is made whole or not at all, so a doubt about any part of it holds all of it.
+fn hold_creation(plan: &mut Plan) {
     let doubts = [Reason::Conflict, Reason::ReportMode, Reason::NotApproved];
     let is_doubted = |drift: &&Drift| doubts.iter().any(|&doubt| drift.is_held(doubt));
     if let Some(doubt) = plan.drifts.iter().find(is_doubted).map(|drift| drift.verdict.clone()) {
@@ -33,12 +44,31 @@ fn creation(plan: &mut Plan) -> Vec<Step<Write>> {
             // The slowing of one part does not apply to an entry that is made anew.
             let parts = plan.drifts.iter_mut().filter(|drift| !drift.is_held(Reason::UntrustedTag));
             parts.for_each(|drift| drift.verdict = Verdict::Planned);
-            return build(plan, plan.intended(&State::new()), 0);
         }
         Some(held @ Verdict::Held(..)) => _ = plan.rule(|_| true, &held),
         _ => {}
     }
-    Vec::new()
+}
+
+fn hold_removals(plan: &mut Plan) {
+    let is_stuck = |drift: &&Drift| {
+        (is_policy(drift) || is_identity(drift))
+            && drift.is_lacking()
+            && !drift.is_planned()
+            && !drift.is_done()
+    };
+    if let Some(addition) = plan.drifts.iter().find(is_stuck) {
+        let message = format!("it stays until {} has been added", addition.path);
+        plan.hold(Drift::is_excess, Reason::Lockout, message);
+    }
+}
+
+fn is_policy(drift: &Drift) -> bool {
+    drift.path.field == Field::AccessPolicies
+}
+
+fn is_identity(drift: &Drift) -> bool {
+    matches!(drift.path.field, Field::Username | Field::KubernetesGroups)
 }
 
 fn replacement(plan: &Plan, live: &Entry, cause: usize) -> Vec<Step<Write>> {
@@ -70,20 +100,7 @@ fn build(plan: &Plan, state: State, cause: usize) -> Vec<Step<Write>> {
     steps
 }
 
-fn repair(plan: &mut Plan, live: &Entry) -> Vec<Step<Write>> {
-    let is_policy = |drift: &Drift| drift.path.field == Field::AccessPolicies;
-    let is_identity = |drift: &Drift| matches!(drift.path.field, Field::Username | Field::KubernetesGroups);
-    let is_stuck = |drift: &&Drift| {
-        (is_policy(drift) || is_identity(drift))
-            && drift.is_lacking()
-            && !drift.is_planned()
-            && !drift.is_done()
-    };
-    if let Some(addition) = plan.drifts.iter().find(is_stuck) {
-        let message = format!("it stays until {} has been added", addition.path);
-        plan.hold(Drift::is_excess, Reason::Lockout, message);
-    }
-
+fn repair(plan: &Plan, live: &Entry) -> Vec<Step<Write>> {
     let mut steps: Vec<Step<Write>> = Vec::new();
     let mut additions = Vec::new();
     let mut add = |mends: Vec<usize>, write: Write| {

@@ -22,7 +22,7 @@ pub use self::entry::{
     Birth, EntryFacts, GRACE, MOST_PRUNED, admin_since, declares_admin, keep_last_admin, outlasts,
     plan_entry, prune, removes_admin,
 };
-pub use self::entry_steps::entry_steps;
+pub use self::entry_steps::{entry_steps, hold_dependents};
 pub use self::instance::{plan_instance, unknown_group_names};
 pub use self::instance_steps::instance_steps;
 pub use self::journal::{Journal, Move, Phase, Restarts, Tried};

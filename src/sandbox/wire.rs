@@ -265,7 +265,15 @@ fn write_content(xml: &mut String, value: &Value, item_name: &str) {
     match value {
         Value::Object(members) => members.iter().for_each(|(name, member)| element(name, member)),
         Value::Array(items) => items.iter().for_each(|item| element(item_name, item)),
-        Value::String(text) => xml.push_str(&quick_xml::escape::escape(text.as_str())),
+        Value::String(text) => {
+            for c in quick_xml::escape::escape(text.as_str()).chars() {
+                match c {
+                    // AWS writes control characters as references, though XML 1.0 has no place for them.
+                    ..' ' if !matches!(c, '\n' | '\t') => xml.push_str(&format!("&#x{:x};", u32::from(c))),
+                    _ => xml.push(c),
+                }
+            }
+        }
         other => xml.push_str(&other.to_string()),
     }
 }

@@ -11,11 +11,13 @@ use undrift::sandbox::{Cluster, Effect, Entry, Fault, NoCapacity, Schedule, poli
 use super::documents::Document;
 use super::facts::{CLUSTER, Facts, Resource, members, namespaces, survey, value};
 use super::oracle::Pause;
-use super::run::Simulation;
+use super::run::{Simulation, minutes};
 
 #[derive(Clone, Debug)]
 pub enum Action {
     Wait(Duration),
+    /// Waits, for a minute at most, until the function next writes to a resource.
+    AwaitWrite,
     /// Stores a document, or deletes it.
     Edit(String, Option<Document>),
     /// A change at the console. The path `power` starts, stops and terminates, and `state` creates and deletes.
@@ -58,6 +60,12 @@ impl Simulation {
         self.remark(|| format!("{action:?}"));
         match action {
             Action::Wait(time) => tokio::time::sleep(*time).await,
+            Action::AwaitWrite => {
+                let (writes, end) = (self.oracle().writes.len(), sandbox.now() + minutes(1));
+                while self.oracle().writes.len() == writes && sandbox.now() < end {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            }
             Action::Edit(place, document) => self.store(place, document.as_ref()).await,
             Action::Set(resource, path, value) => {
                 let Some(mut facts) = survey(sandbox).remove(resource).or((path == "state").then(Facts::new))

@@ -125,11 +125,13 @@ impl Simulation {
             leave => leave == Leave::Never,
         };
         let may_restart = needs_restart && !has_no_leave;
+        let is_swap = path == "iamInstanceProfile" && facts.contains_key(path);
         let excuses = [
             ("invalid", wish.broken),
             ("report-mode", !want.enforced),
             ("needs-stop", needs_restart && has_no_leave),
             ("unsupported", may_restart && value(facts, "disableApiStop") == Some("true")),
+            ("unsupported", is_swap && value(facts, "power") == Some("stopped")),
             ("restart-tried", may_restart && oracle.stops(resource) > 0),
             ("restarts-halted", may_restart && oracle.has_failed_to_start),
         ];

@@ -228,6 +228,11 @@ impl Author {
                 }
                 _ => actions.push(Action::Sweep),
             }
+            // Races are narrow, and lie just after the function's own writes.
+            if self.one_in(4) {
+                actions.push(Action::AwaitWrite);
+                self.elapsed += minutes(1);
+            }
             let longest = if self.one_in(8) { 0 } else { self.pick(&gaps) };
             let gap = if longest == 0 { Duration::ZERO } else { self.seconds(longest) };
             self.elapsed += gap;

@@ -349,12 +349,7 @@ impl Oracle {
         // AWS takes these only as whole sets, so what a lagging read showed is written with the rest.
         let is_whole = call.action == "UpdateAccessEntry" || path.starts_with("securityGroups");
         let is_carried = is_whole && had(since, path, written);
-        // EC2 replaces no profile on a stopped instance: the old one is taken off first.
-        let is_making_room = path == "iamInstanceProfile"
-            && written.is_none()
-            && had(since, "power", Some("stopped"))
-            && wishes.iter().any(|wish| wish.wants(path).is_some_and(|want| want.enforced));
-        let is_allowed = is_carried || is_making_room || wishes.iter().any(|wish| wish.allows(path, written));
+        let is_allowed = is_carried || wishes.iter().any(|wish| wish.allows(path, written));
         ensure!(is_allowed, UndeclaredWrite, "{resource:?}: nothing asked for {path} = {written:?}");
         self.check_brakes(write, written.is_some_and(|written| PROTECTIONS.contains(&(path, written))))?;
 

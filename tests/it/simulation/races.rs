@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use undrift::sandbox::{Call, Effect, Entry, Fault, START, State, instance_id, role_arn};
+use undrift::sandbox::{Call, Effect, Entry, Fault, Queue, START, State, instance_id, role_arn};
 
 use super::actions::{Action, edit, set, wait};
 use super::documents::{Document, Leave, TEAMS, places};
@@ -202,6 +202,28 @@ async fn the_last_admin_does_not_use_up_a_sweeps_limit() {
     simulation.declare(TEAMS[0], Document { prune: true, ..Document::default() });
 
     simulation.converge(true).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_that_waits_for_a_missing_group_does_not_use_up_a_sweeps_limit() {
+    let simulation = Simulation::new(1, &[("MaxChangesPerSweep", "1")], 2);
+    for (n, path, value) in [(1, "securityGroups.misspelt", ""), (2, "tags.Owner", "web")] {
+        simulation.declare(&places(&instance(n))[1], Document::of_instance(facts([(path, value)])));
+    }
+
+    simulation.act(&[Action::Sweep, wait(60)]).await;
+    assert_eq!(simulation.world.sandbox.instance(&instance_id(2)).tags.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_retries_of_one_event_in_an_outage_breed_no_other_messages() {
+    let simulation = Simulation::new(1, &[], 1);
+    simulation.declare(&places(&instance(1))[1], Document::of_instance(facts([("monitoring", "false")])));
+    let outage = Action::Trouble(Effect::ServerError, "ec2:*", 1.0, minutes(4));
+    simulation.act(&[outage, set(&instance(1), "monitoring", Some("true")), wait(230)]).await;
+
+    assert_eq!(simulation.world.sandbox.messages(Queue::Event).len(), 1);
+    simulation.end().await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -134,7 +134,9 @@ impl Simulation {
     /// Every call since this was last asked, with its time, invocation and outcome.
     pub fn take_calls(&self) -> Vec<(Timestamp, String)> {
         let calls = self.world.sandbox.take_calls().into_iter();
-        let line = |it: undrift::sandbox::Call| {
+        let line = |mut it: undrift::sandbox::Call| {
+            // The SDK sends these in the order of a hash map.
+            it.params.as_object_mut().map(|params| params.remove("MessageAttributes"));
             let who = it.invocation.map_or("console".into(), |number| format!("#{number}"));
             let fault = it.fault.as_ref().map_or(String::new(), |fault| format!(" {fault:?}"));
             (it.time, format!("{who} {:?}{fault} {it}", it.outcome))
