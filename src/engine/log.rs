@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 use super::Engine;
 use crate::model::printable_json;
 
+/// The format takes no more for one metric.
+const VALUES_A_LINE: usize = 100;
+
 /// Takes one line.
 pub type Log = Box<dyn Fn(&str)>;
 
@@ -35,11 +38,7 @@ impl Metrics {
     }
 
     pub fn measure(&mut self, metric: Metric, value: i64) {
-        let values = self.0.entry(metric).or_default();
-        // The format takes no more.
-        if values.len() < 100 {
-            values.push(value);
-        }
+        self.0.entry(metric).or_default().push(value);
     }
 }
 
@@ -54,10 +53,16 @@ impl Engine {
     }
 
     pub(super) fn emit(&self, metrics: &Metrics) {
-        if metrics.0.is_empty() {
-            return;
+        let lines = metrics.0.values().map(|values| values.len().div_ceil(VALUES_A_LINE)).max();
+        for line in 0..lines.unwrap_or(0) {
+            let parts =
+                metrics.0.iter().map(|(metric, values)| (metric, values.chunks(VALUES_A_LINE).nth(line)));
+            self.emit_line(&parts.filter_map(|(&metric, part)| Some((metric, part?))).collect());
         }
-        let definitions = metrics.0.keys().map(|metric| {
+    }
+
+    fn emit_line(&self, metrics: &BTreeMap<Metric, &[i64]>) {
+        let definitions = metrics.keys().map(|metric| {
             let unit = match metric {
                 Metric::TimeToCorrection => "Milliseconds",
                 Metric::SweepSeconds => "Seconds",
@@ -67,7 +72,7 @@ impl Engine {
         });
         let directive = json!({"Namespace": "undrift", "Dimensions": [["Stack"]], "Metrics": Vec::from_iter(definitions)});
         let header = json!({"Timestamp": self.aws.now().as_millisecond(), "CloudWatchMetrics": [directive]});
-        let values = metrics.0.iter().map(|(metric, values)| {
+        let values = metrics.iter().map(|(metric, values)| {
             (format!("{metric:?}"), if let [one] = values[..] { json!(one) } else { json!(values) })
         });
         self.write_line(json!({"_aws": header, "Stack": self.settings.stack}), values.collect());
