@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use undrift::model::Status;
-use undrift::sandbox::{Effect, Entry, Fault, Instance, OPERATOR, Queue, Stack, instance_id};
+use undrift::sandbox::{Effect, Entry, Fault, Instance, Queue, Stack, instance_id};
 
 use crate::shorthand::*;
 use crate::world::World;
@@ -25,14 +25,12 @@ async fn failures(world: &World, bodies: &[String]) -> Vec<String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_bare_event_is_answered_with_the_report() {
+async fn a_bare_event_is_answered_with_the_report_that_the_docs_show() {
     let world = drifted();
     world.set_tag(ID, "env", "dev").await;
     let invocation = world.pump.invoke(world.sandbox.take_events().remove(0)).await;
-    let change = json!({"path": "tags.env", "live": "dev", "desired": "prod", "source": format!("/undrift/instances/{ID}"), "outcome": "corrected"});
-    let resource =
-        json!({"target": ID, "status": "corrected", "actor": OPERATOR, "changes": [change], "warnings": []});
-    let report = json!({"version": 1, "time": "2026-01-05T09:00:00Z", "account": "123456789012", "region": "us-east-1", "resources": [resource]});
+    let example = include_str!("../../docs/formats.md").split("```json").nth(1).and_then(|rest| rest.split("```").next());
+    let report: Value = serde_json::from_str(example.unwrap()).unwrap();
     assert_eq!(invocation.answer(), Some(&report));
 }
 
