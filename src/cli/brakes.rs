@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::args;
 use super::page::{BOLD, GREEN, PLAIN, Page, YELLOW, count};
 use super::render::{self, Names};
-use super::session::{Context, Session};
+use super::session::{Context, Session, unsent};
 use super::{Exit, times};
 use crate::aws::{Api, Selection};
 use crate::model::Target;
@@ -116,10 +116,7 @@ pub async fn resume(context: &Context, args: args::Resume) -> Result<Exit> {
     };
     match resumed {
         // The message is the last step, and only saves waiting.
-        Err(failure) if failure.api == Api::SendMessageBatch => {
-            let cause = render::failure(&failure.to_string());
-            console.warn(format_args!("what was held waits for the next sweep, or `undrift apply`: {cause}"));
-        }
+        Err(failure) if failure.api == Api::SendMessageBatch => console.warn(unsent(&failure.to_string())),
         result => result?,
     }
 

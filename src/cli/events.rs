@@ -40,6 +40,9 @@ fn targets(triggers: &[Trigger]) -> BTreeSet<String> {
 
 pub fn route(context: &Context, file: &Path) -> Result<Exit> {
     let (_, triggers) = read(context, file)?;
+    if triggers.is_empty() {
+        context.console.warn("the event names no target: it is of an unrelated or failed call, or a dry run");
+    }
     let mut page = Page::default();
     for target in targets(&triggers) {
         page.line(PLAIN, target);

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Exit;
 use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW, count, some_of};
 use crate::engine::Checked;
-use crate::model::{Change, Field, Kind, Outcome, Path, ResourceReport, Shape, Status, Target};
+use crate::model::{Change, Field, Kind, Outcome, Path, Reason, ResourceReport, Shape, Status, Target};
 
 /// A longer path pushes only its own value to the right.
 const WIDEST_PATH: usize = 48;
@@ -140,6 +140,9 @@ fn fate(resource: &ResourceReport) -> (Style, &'static str, &'static str) {
         }
         None if is_planned || is_corrected => (YELLOW, "~", tense("will be corrected", "was corrected")),
         None => match resource.status {
+            _ if resource.changes.iter().any(|change| change.reason == Some(Reason::Restarting)) => {
+                (YELLOW, "~", "is being restarted")
+            }
             Status::Drifted => (CYAN, "!", "has drifted, and is held"),
             Status::Gone => (DIM, "?", "does not exist"),
             Status::Unmanaged => (DIM, "?", "is not declared"),
@@ -221,6 +224,9 @@ pub fn summary(title: &str, resources: &[ResourceReport]) -> Page {
         _ if counted.is_empty() => return Page::of(BOLD, "Nothing is declared that this reaches."),
         none if none.is_empty() && exit(resources) == Exit::Error => {
             Page::of(RED.bold(), "Not all could be checked.")
+        }
+        none if none.is_empty() && counted.iter().all(|resource| resource.status != Status::InSync) => {
+            Page::of(BOLD, "Nothing was compared.")
         }
         none if none.is_empty() => Page::of(GREEN.bold(), "No drift."),
         changes => Page::of(BOLD, format_args!("{title}: {changes}.")),

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::args::Global;
 use super::console::Console;
 use super::render;
-use crate::aws::{Aws, Failure, Fault, SdkConfig, operator_config};
+use crate::aws::{Api, Aws, Failure, Fault, SdkConfig, operator_config};
 use crate::engine::{Checked, Engine, Log, Options, Setup};
 use crate::model::{Report, Settings, Target};
 
@@ -100,9 +100,12 @@ impl Context {
         Box::new(move |line| {
             let line: Value = serde_json::from_str(line).unwrap_or_default();
             if matches!(line["level"].as_str(), Some("WARN" | "ERROR")) && line.get("status").is_none() {
-                let cause = line["error"].as_str().map(|error| format!(": {}", render::failure(error)));
                 let message = line["message"].as_str().unwrap_or_default();
-                console.warn_later(format!("{message}{}", cause.unwrap_or_default()));
+                console.warn_later(match line["error"].as_str() {
+                    Some(error) if error.starts_with(&Api::SendMessageBatch.iam_action()) => unsent(error),
+                    Some(error) => format!("{message}: {}", render::failure(error)),
+                    None => message.into(),
+                });
             }
         })
     }
@@ -121,13 +124,20 @@ impl Context {
                 "AWS credentials are missing or expired: run `aws sso login`, choose a --profile, or set AWS_ACCESS_KEY_ID"
                     .into(),
             ),
-            (Fault::Unavailable, _) => Some(match self.variable("AWS_ENDPOINT_URL") {
+            (Fault::Unavailable, _) if failure.api == Api::GetCallerIdentity => Some(match self.variable("AWS_ENDPOINT_URL") {
                 Some(url) => format!("{url} does not answer: start it, or unset AWS_ENDPOINT_URL"),
                 None => "AWS does not answer: check the network and the Region's name".into(),
             }),
             _ => None,
         }
     }
+}
+
+/// The warning for a message to the function that did not go. The command itself did its work.
+pub fn unsent(failure: &str) -> String {
+    format!(
+        "the function was not told, so what follows waits for the next sweep: only the stack's OperatorRoles may use its queues ({failure})"
+    )
 }
 
 fn stack_variables(text: &str) -> Result<Value> {
@@ -147,9 +157,9 @@ impl Session {
         &self.engine.settings().prefix
     }
 
-    /// `123456789012 in us-east-1`, so that nobody agrees to a write in the wrong place.
+    /// `account 123456789012 in us-east-1`, so that nobody agrees to a write in the wrong place.
     pub fn place(&self) -> String {
-        format!("{} in {}", self.account, self.aws().region())
+        format!("account {} in {}", self.account, self.aws().region())
     }
 
     pub fn need_table(&self, what: &str) -> Result<()> {

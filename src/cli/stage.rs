@@ -145,6 +145,8 @@ impl Commentary {
         let name = match (detail["eventName"].as_str(), detail["state"].as_str()) {
             (Some(call), _) => call.into(),
             (_, Some(state)) => format!("the instance is {state}"),
+            // It only repeats a call, and names nobody.
+            _ if event["source"] == "aws.tag" => return,
             _ => event["detail-type"].as_str().unwrap_or_default().to_owned(),
         };
         let (time, actor) = (self.sandbox.now(), &trigger.cause.actor);

@@ -1,5 +1,6 @@
 mod behaviours;
 mod brakes;
+mod cli;
 mod clusters;
 mod declarations;
 mod field_reports;

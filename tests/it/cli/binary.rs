@@ -1,0 +1,118 @@
+//! The built program: statuses, pipes, colour, and the SDK's own configuration.
+
+use std::process::{Output, Stdio};
+
+use tokio::net::TcpListener;
+use tokio::process::Command;
+use undrift::sandbox::Sandbox;
+
+use super::*;
+
+/// The program, with an environment that can lead only to a sandbox on a port.
+struct Installed {
+    sandbox: Sandbox,
+    endpoint: String,
+    home: TempDir,
+}
+
+const KEYS: [(&str, &str); 2] = [("AWS_ACCESS_KEY_ID", "dummy"), ("AWS_SECRET_ACCESS_KEY", "dummy")];
+
+impl Installed {
+    async fn new() -> Self {
+        let (sandbox, listener) = (Sandbox::starting_now(1), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let endpoint = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(sandbox.clone().serve(listener));
+        sandbox.add_instance(Instance::new(&instance_id(1)));
+        sandbox.set_parameter("/undrift/shared/all", PROTECT_ALL);
+        Self { sandbox, endpoint, home: TempDir::new().unwrap() }
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_undrift"));
+        command.args(line.split_whitespace()).env_clear().env("HOME", self.home.path()).stdin(Stdio::null());
+        command.env("AWS_EC2_METADATA_DISABLED", "true").env("AWS_ENDPOINT_URL", &self.endpoint);
+        command
+    }
+
+    async fn run(&self, line: &str, variables: &[(&str, &str)]) -> Ran {
+        ran(self.command(line).envs(variables.iter().copied()).output().await.unwrap())
+    }
+}
+
+fn ran(Output { status, stdout, stderr }: Output) -> Ran {
+    let [out, err] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let exit = match status.code() {
+        Some(0) => Exit::Well,
+        Some(1) => Exit::Error,
+        Some(2) => Exit::Drift,
+        _ => panic!("{status}: {err}"),
+    };
+    Ran { exit, out, err }
+}
+
+#[tokio::test]
+async fn the_offline_commands_need_no_credentials_and_make_no_call() {
+    let installed = Installed::new().await;
+    let demo = installed.run("demo", &[]).await.ends(Exit::Well).says("event  AssociateAccessPolicy");
+    assert_eq!(demo.out.matches(" was corrected").count() + demo.out.matches(" was created").count(), 6);
+    assert!(demo.out.ends_with("No drift. 4 resources: 4 in sync.\n"));
+    for line in installed.run("demo -o json", &[]).await.out.lines() {
+        assert_eq!(serde_json::from_str::<Value>(line).unwrap()["version"], 1);
+    }
+    installed
+        .run("route events/ec2-delete-tags.json", &[])
+        .await
+        .ends(Exit::Well)
+        .says("i-0123456789abcdef0\n");
+    installed.run("validate examples/protect-databases", &[]).await.ends(Exit::Well);
+    installed.run("schema", &[]).await.ends(Exit::Well).says("$schema");
+    installed.run("completions zsh", &[]).await.ends(Exit::Well).says("--preview-only");
+    installed.run("push --help", &[]).await.ends(Exit::Well).says("Examples:");
+    for usage in ["", "plna", "plan --bogus", "doctor --output markdown"] {
+        assert_eq!(installed.run(usage, &[]).await.ends(Exit::Error).out, "");
+    }
+    assert_eq!(installed.sandbox.take_calls(), []);
+}
+
+#[tokio::test]
+async fn drift_is_status_2_and_colour_is_for_terminals() {
+    let installed = Installed::new().await;
+    let plan = async |more: &[_]| installed.run("plan --region us-east-1", &[&KEYS, more].concat()).await;
+    plan(&[]).await.ends(Exit::Drift).hides("\x1b");
+    plan(&[("CLICOLOR_FORCE", "1")]).await.says("\x1b[33m");
+    plan(&[("CLICOLOR_FORCE", "1"), ("NO_COLOR", "1")]).await.hides("\x1b");
+    installed.run("apply --region us-east-1", &KEYS).await.ends(Exit::Error).says("add --yes");
+    installed.run("apply --region us-east-1 --yes", &KEYS).await.ends(Exit::Well);
+    plan(&[]).await.ends(Exit::Well);
+}
+
+#[tokio::test]
+async fn a_profile_gives_the_region_and_the_keys_and_what_is_missing_takes_one_line() {
+    let installed = Installed::new().await;
+    let config = "[profile keys]\nregion = us-east-1\naws_access_key_id = dummy\naws_secret_access_key = dummy\n\
+                  [profile sso]\nregion = us-east-1\nsso_session = work\nsso_account_id = 123456789012\nsso_role_name = ops\n\
+                  [sso-session work]\nsso_region = us-east-1\nsso_start_url = https://sso.invalid/start\n";
+    std::fs::create_dir(installed.home.path().join(".aws")).unwrap();
+    std::fs::write(installed.home.path().join(".aws/config"), config).unwrap();
+
+    installed.run("plan --profile keys", &[]).await.ends(Exit::Drift);
+    for (line, advice) in [
+        ("plan", "add --region"),
+        ("plan --region us-east-1", "credentials are missing"),
+        ("plan --profile sso", "aws sso login --profile sso"),
+        ("plan --profile typo", "the profile typo does not exist"),
+    ] {
+        assert_eq!(installed.run(line, &[]).await.ends(Exit::Error).says(advice).err.lines().count(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_closed_pipe_ends_quietly() {
+    let installed = Installed::new().await;
+    for line in ["demo", "schema", "completions bash", "--help", "sandbox --port 0"] {
+        let (reader, writer) = io::pipe().unwrap();
+        drop(reader);
+        let child = installed.command(line).stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
+        assert_eq!(ran(child.wait_with_output().await.unwrap()).ends(Exit::Well).err, "", "{line}");
+    }
+}

@@ -1,0 +1,138 @@
+//! `history`, `pause`, `resume` and `doctor`.
+
+use undrift::sandbox::{Cluster, Queue, Schedule, Trail};
+
+use super::*;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[tokio::test(start_paused = true)]
+async fn history_is_found_by_target_time_and_actor() {
+    let (desk, id) = Desk::with_web();
+    desk.sandbox.add_entry("prod", Entry::new(&role_arn("dev")).with_groups(&["extra"]));
+    desk.declare(&format!("instances/{id}"), "instance: {monitoring: false}");
+    desk.ec2.monitor_instances().instance_ids(&id).send().await.unwrap();
+    desk.settle().await;
+    tokio::time::sleep(25 * HOUR).await;
+    desk.declare("clusters/prod/all", &listing(&["dev"]));
+    desk.sweep().await;
+
+    let entry = format!("cluster/prod/{}", role_arn("dev"));
+    for (filter, expected) in [
+        ("", vec![&id, &entry]),
+        ("web-1", vec![&id]),
+        ("cluster/prod", vec![&entry]),
+        ("--since 2h", vec![&entry]),
+        ("--since 2026-01-06", vec![&entry]),
+        ("--until 2026-01-05T12:00:00+01:00", vec![&id]),
+        ("--actor OPS/console", vec![&id]),
+        ("--actor nobody", vec![]),
+    ] {
+        let found = desk.run(&format!("history -o json {filter}")).await.ends(Exit::Well).json();
+        let targets =
+            Value::from_iter(found["history"].as_array().unwrap().iter().map(|past| past["target"].clone()));
+        assert_eq!(targets, json!(expected), "{filter}");
+    }
+    desk.run("history web-1").await.says(&format!("changed by {OPERATOR}")).says("monitoring  true -> false");
+    desk.run("history --since 01/02/2026").await.ends(Exit::Error).says("a date such as 2026-01-05");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_holds_corrections_until_it_is_resumed() {
+    let (desk, _) = Desk::with_web();
+    desk.declare("shared/all", PROTECT_ALL);
+    desk.run("pause").await.says("Nothing is paused");
+    desk.run("pause i-0abc --reason typo --yes").await.ends(Exit::Error).says("has no i-0abc");
+    desk.run("pause web-1 --yes").await.ends(Exit::Error).says("--reason");
+
+    desk.run("pause web-1 --for 2h --reason resizing --yes").await.says("until 2026-01-05 11:00:00 UTC");
+    desk.run("pause --all --reason incident --yes").await.ends(Exit::Well);
+    assert_eq!(desk.run("pause -o json").await.json()["pauses"][0]["reason"], "resizing");
+    desk.run("resume web-1 --yes").await.ends(Exit::Well).says("Still in force:\neverything is paused");
+    desk.run("resume web-1 --yes").await.ends(Exit::Error).says("no pause of its own");
+    assert_eq!(desk.sweep().await, [""; 0]);
+
+    desk.run("resume --yes").await.ends(Exit::Well).says("1 pause ended");
+    assert_eq!(desk.settle().await.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn resume_and_apply_work_for_an_operator_who_may_not_use_the_queues() {
+    let (desk, _) = Desk::with_web();
+    desk.declare("shared/all", PROTECT_ALL);
+    desk.sandbox.inject(Fault::new(Effect::Deny).on("sqs:*"));
+    desk.run("pause --all --reason incident --yes").await.ends(Exit::Well);
+    desk.run("resume --all --yes").await.ends(Exit::Well).says("OperatorRoles");
+    let applied = desk.run("apply --yes").await.ends(Exit::Well).says("1 corrected").says("OperatorRoles");
+    assert_eq!(applied.err.lines().count(), 1);
+}
+
+const RESIZE: &str = "{match: {instances: ['*']}, restart: always, instance: {instanceType: t3.large}}";
+
+#[tokio::test(start_paused = true)]
+async fn resuming_halted_restarts_does_not_end_someone_elses_pause() {
+    let (desk, _) = Desk::with_web();
+    desk.declare("shared/all", RESIZE);
+    let no_capacity = Effect::fail("InsufficientInstanceCapacity", "none");
+    desk.sandbox.inject(Fault::new(no_capacity).on("StartInstances").times(1));
+    desk.sweep().await;
+    desk.run("doctor").await.ends(Exit::Error).says("halted, since");
+    desk.run("pause --all --reason incident --yes").await;
+
+    desk.run("resume --yes").await.ends(Exit::Error).says("add --restarts");
+    desk.run("resume --restarts --yes").await.ends(Exit::Well).says("Restarts go on").says("incident");
+    desk.run("doctor").await.ends(Exit::Well).says("everything is paused").hides("halted");
+}
+
+async fn findings(desk: &Desk, status: &str) -> Vec<String> {
+    let checks = desk.run("doctor -o json").await.json()["checks"].take();
+    let found = checks.as_array().unwrap().iter().filter(|check| check["status"] == status);
+    found
+        .map(|check| format!("{}: {}", check["check"].as_str().unwrap(), check["message"].as_str().unwrap()))
+        .collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn doctor_finds_each_silent_failure() {
+    let (desk, id) = Desk::with_web();
+    desk.edit("shared/resize", RESIZE).await;
+    desk.sweep().await;
+    desk.run("doctor").await.ends(Exit::Well).says("undrift is working").hides("note");
+
+    desk.sandbox.edit_instance(&id, |instance| instance.instance_type = "t3.nano".into());
+    tokio::time::sleep(25 * HOUR).await;
+    desk.pump.fire(Schedule::Sweep);
+    desk.pump.run_for(Duration::from_secs(5)).await;
+    tokio::time::sleep(4 * HOUR).await;
+    desk.sandbox.set_trails(vec![Trail { name: "main".into(), logging: false }]);
+    desk.sandbox.enable_rule("undrift-ec2-calls", false);
+    desk.sandbox.send(Queue::DeadLetter, "{");
+    desk.sandbox.add_cluster(Cluster { authentication_mode: "CONFIG_MAP".into(), ..Cluster::new("old") });
+    desk.declare("clusters/old/all", &listing(&[]));
+    desk.declare("clusters/gone/all", &listing(&[]));
+    desk.declare("instances/i-0abc", "instance: {monitorng: true}");
+    desk.declare("instance/i-0abc", "instance: {}");
+    desk.declare("shared/nobody", "{match: {tags: {Env: none}}, instance: {monitoring: true}}");
+
+    let problems = findings(&desk, "problem").await;
+    let expected = [
+        "trail: no CloudTrail trail is logging",
+        "rules: undrift-ec2-calls is disabled",
+        "dead letters: 1 message",
+        "last sweep: overdue",
+        &format!("restarts: {id} is owed a start"),
+        "documents: /undrift/instances/i-0abc, line 1",
+        "documents: /undrift/instance/i-0abc is never read",
+        "instances: /undrift/instances/i-0abc applies to nothing",
+        "instances: /undrift/shared/nobody applies to nothing",
+        "clusters: /undrift/clusters/gone/all applies to nothing",
+        "clusters: old is declared, and in CONFIG_MAP mode",
+    ];
+    let is_as_expected = problems.iter().zip(expected).all(|(problem, start)| problem.starts_with(start));
+    assert!(is_as_expected && problems.len() == expected.len(), "{problems:#?}");
+
+    for service in ["cloudtrail:*", "dynamodb:*", "ec2:*"] {
+        desk.sandbox.inject(Fault::new(Effect::Deny).on(service));
+    }
+    assert_eq!((findings(&desk, "unknown").await.len(), findings(&desk, "problem").await.len()), (3, 6));
+}
