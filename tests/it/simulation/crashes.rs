@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use undrift::sandbox::{Call, Effect, Entry, Fault, NoCapacity, role_arn};
+use undrift::sandbox::{Call, Effect, Fault, NoCapacity};
 
 use super::actions::{Action, edit};
 use super::documents::{Document, Leave, TEAMS, places};
-use super::facts::{CLUSTER, EDIT, Facts, Resource, VIEW, facts, instance, survey, value};
+use super::facts::{EDIT, Facts, Resource, VIEW, entry, facts, instance, survey, value};
 use super::oracle::Verdict;
 use super::run::{Simulation, minutes, simulate};
 
@@ -30,7 +30,6 @@ impl Scenario {
     async fn run(&self, crash: Option<(Effect, usize)>) -> Verdict<(Outcome, Vec<Call>)> {
         let simulation = Simulation::new(1, &[], 1);
         let (sandbox, action) = (&simulation.world.sandbox, (self.prepare)(&simulation));
-        simulation.look();
         let fault = crash.map(|(effect, nth)| sandbox.inject(Fault::new(effect).function_only().nth(nth)));
         simulation.play(&[action]).await?;
         simulation.pass(minutes(self.minutes)).await?;
@@ -74,13 +73,8 @@ fn resize(_: &Simulation) -> Action {
     edit(&places(&instance(1))[1], Document { restart: Some(Leave::Always), ..document })
 }
 
-fn add_viewer(simulation: &Simulation) {
-    let viewer = Entry::new(&role_arn("dev")).with_policy("AmazonEKSViewPolicy", &[]);
-    simulation.world.sandbox.add_entry(CLUSTER, viewer);
-}
-
 fn dev(resources: &BTreeMap<Resource, Facts>) -> Option<&Facts> {
-    resources.get(&super::facts::entry("dev"))
+    resources.get(&entry("dev"))
 }
 
 #[test]
@@ -118,7 +112,7 @@ fn an_entrys_creation_survives_every_crash_point() {
 #[test]
 fn a_policy_swap_survives_every_crash_point() {
     let prepare = |simulation: &Simulation| {
-        add_viewer(simulation);
+        simulation.add_entry("dev", &[VIEW]);
         simulation.declare(TEAMS[1], Document::of_entries([("dev", facts([(VIEW, "cluster")]))]));
         edit(TEAMS[1], Document::of_entries([("dev", facts([(EDIT, "cluster")]))]))
     };
@@ -129,11 +123,11 @@ fn a_policy_swap_survives_every_crash_point() {
 #[test]
 fn a_prune_survives_every_crash_point() {
     let prepare = |simulation: &Simulation| {
-        add_viewer(simulation);
+        simulation.add_entry("dev", &[VIEW]);
         edit(TEAMS[0], Document { prune: true, ..Document::default() })
     };
     let left = Scenario { prepare, minutes: 11 }.survive();
     // The creator is undeclared too, but is the last admin.
     let names = Vec::from_iter(left.keys().filter(|it| matches!(it, Resource::Entry(_))).cloned());
-    assert_eq!(names, ["creator", "node"].map(super::facts::entry));
+    assert_eq!(names, ["creator", "node"].map(entry));
 }

@@ -47,6 +47,7 @@ pub enum Rule {
     DeadLetter,
     NotConverged,
     WritesGoOn,
+    LimitPassed,
 }
 
 pub type Verdict<T = ()> = Result<T, Breach>;

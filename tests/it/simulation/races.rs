@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use undrift::sandbox::{Call, Effect, Entry, Fault, Queue, START, State, instance_id, role_arn};
+use undrift::sandbox::{Call, Effect, Fault, Queue, START, State, instance_id};
 
 use super::actions::{Action, edit, set, wait};
 use super::documents::{Document, Leave, TEAMS, places};
-use super::facts::{ADMIN, CLUSTER, EDIT, VIEW, entry, facts, instance};
+use super::facts::{ADMIN, EDIT, VIEW, entry, facts, instance};
 use super::run::{Simulation, minutes};
 
 const LAG: Duration = Duration::from_secs(20);
@@ -25,13 +25,6 @@ impl Simulation {
 
     fn inject(&self, fault: Fault) {
         self.world.sandbox.inject(fault.function_only());
-    }
-
-    fn add_entry(&self, role: &str, policies: &[&str]) {
-        let names = policies.iter().map(|path| path.split_once('.').unwrap().1);
-        let entry = names.fold(Entry::new(&role_arn(role)), |entry, name| entry.with_policy(name, &[]));
-        self.world.sandbox.add_entry(CLUSTER, entry);
-        self.look();
     }
 
     /// Leaves the faults in place for a while, and then expects all to be as declared with no sweep.

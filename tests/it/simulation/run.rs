@@ -8,11 +8,12 @@ use std::time::Duration;
 use futures_util::future::select;
 use jiff::Timestamp;
 use undrift::sandbox::{
-    Ending, Happening, Instance, LOOP_LIMIT, Queue, Schedule, Stack, instance_id, role_arn,
+    Ending, Entry, Happening, Instance, LOOP_LIMIT, Queue, Schedule, Stack, instance_id, role_arn,
 };
 
 use super::actions::Action;
 use super::documents::Document;
+use super::facts::CLUSTER;
 use super::oracle::{Breach, Oracle, Rule, Verdict, ensure};
 use crate::world::World;
 
@@ -88,6 +89,14 @@ impl Simulation {
     pub fn declare(&self, place: &str, document: Document) {
         self.world.declare(place, &document.text(place));
         self.oracle().declare(place, Some(document), Timestamp::MIN);
+    }
+
+    /// Adds an entry with these policies on the whole cluster, as if it had long been there.
+    pub fn add_entry(&self, role: &str, policies: &[&str]) {
+        let names = policies.iter().map(|path| path.split_once('.').unwrap().1);
+        let entry = names.fold(Entry::new(&role_arn(role)), |entry, name| entry.with_policy(name, &[]));
+        self.world.sandbox.add_entry(CLUSTER, entry);
+        self.look();
     }
 
     pub fn lag(&self, lag: Duration, always: bool) {

@@ -12,19 +12,19 @@ fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
-/// Runs the `usual` seeds, or the one in `UNDRIFT_SEED`, or fresh ones for `UNDRIFT_SOAK_SECONDS`.
+/// Runs the `usual` seeds, or the one in `UNDRIFT_SEED`, or fresh ones for `UNDRIFT_SOAK_SECONDS`. With
+/// both set, it counts up from that seed to the first that fails.
 pub fn for_each_seed(usual: impl IntoIterator<Item = u64>, run: impl Fn(u64) -> Verdict) {
-    let seeds: Box<dyn Iterator<Item = u64>> =
-        match (variable("UNDRIFT_SEED"), variable("UNDRIFT_SOAK_SECONDS")) {
-            (Some(seed), _) => Box::new([seed].into_iter()),
-            (None, Some(seconds)) => {
-                let end = Instant::now() + Duration::from_secs(seconds);
-                let first =
-                    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 % 1_000_000_000 * 100;
-                Box::new((first..).take_while(move |_| Instant::now() < end))
-            }
-            (None, None) => Box::new(Vec::from_iter(usual).into_iter()),
-        };
+    let chosen = variable("UNDRIFT_SEED");
+    let seeds: Box<dyn Iterator<Item = u64>> = match (chosen, variable("UNDRIFT_SOAK_SECONDS")) {
+        (_, Some(seconds)) => {
+            let end = Instant::now() + Duration::from_secs(seconds);
+            let fresh = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 % 1_000_000_000 * 100;
+            Box::new((chosen.unwrap_or(fresh)..).take_while(move |_| Instant::now() < end))
+        }
+        (Some(seed), None) => Box::new([seed].into_iter()),
+        (None, None) => Box::new(Vec::from_iter(usual).into_iter()),
+    };
     let (mut count, mut failed) = (0, Vec::new());
     for seed in seeds {
         count += 1;
@@ -34,7 +34,7 @@ pub fn for_each_seed(usual: impl IntoIterator<Item = u64>, run: impl Fn(u64) -> 
             Err(_) => println!("seed {seed}: a panic"),
         }
         failed.push(seed);
-        if failed.len() == MOST_FAILURES {
+        if chosen.is_some() || failed.len() == MOST_FAILURES {
             break;
         }
     }

@@ -10,7 +10,7 @@ use undrift::sandbox::{Effect, Fault, Outcome, Queue, instance_id};
 use super::actions::{Action, edit};
 use super::documents::{Document, SHARED};
 use super::facts::facts;
-use super::oracle::Verdict;
+use super::oracle::{Verdict, ensure};
 use super::run::{Simulation, minutes, simulate};
 use super::seeds::for_each_seed;
 
@@ -66,7 +66,9 @@ async fn campaign(seed: u64, is_edit: bool) -> Verdict {
 
     assert!(faults.iter().any(|&fault| sandbox.hits(fault) > 0));
     let corrected = sandbox.instances().iter().filter(|instance| instance.disable_api_termination).count();
-    assert_eq!(corrected - (FLEET - FLEET / 3), LIMIT, "corrections");
+    let corrected = corrected - (FLEET - FLEET / 3);
+    ensure!(corrected <= LIMIT, LimitPassed, "{corrected} instances were corrected");
+    assert_eq!(corrected, LIMIT);
     // Each that is left was checked to the end: it was reported as held.
     let log = simulation.world.take_log();
     let held = log.iter().filter(|line| line["changes"][0]["reason"] == "limit");

@@ -1,0 +1,119 @@
+"""Takes each guard out of a scratch copy of the source, and shows what in the simulation catches that.
+
+    python3 tests/remove_guards.py [GUARD ...]
+
+It builds in CARGO_TARGET_DIR, or else in target/guards, and exits with 1 if a removal goes unnoticed.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+HISTORIES = "histories::random_histories"
+# A seeded test counts up from seed 0 until one fails, or for this long.
+SEARCH_SECONDS = 600
+CAUGHT = re.compile(r"^(seed \d+|crash point .*?|with no crash): (?:Breach \{ rule: )?(\w+)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Removal:
+    file: str
+    edits: dict[str, str]
+    tests: list[str]
+
+
+GUARDS = {
+    # The journal is then written only after the stop.
+    "journal": Removal(
+        "src/engine/turn.rs",
+        {"self.journal.moved;\n        if !self.save().await? {": "self.journal.moved;\n        if false {"},
+        ["crashes::a_restart", HISTORIES],
+    ),
+    "lease": Removal(
+        "src/engine/cluster.rs",
+        {
+            "if lease.data.until.is_some_and(|until| until > free_since) {": "if false {",
+            "let is_taken = self.aws.swap(&lease_key(cluster), lease, ours).await?;": "let is_taken = true;",
+        },
+        [HISTORIES],
+    ),
+    "add-before-remove": Removal(
+        "src/plan/entry_steps.rs",
+        {
+            "let after = if removes {": "let after = if false {",
+            "&drifts(true))) });\n": "&drifts(true))) });\n    steps.reverse();\n",
+        },
+        ["crashes::a_policy_swap", HISTORIES],
+    ),
+    "re-check": Removal(
+        "src/engine/post.rs", {"self.ask_at(self.now() + SETTLE, ask.follow_up());": ""}, [HISTORIES]
+    ),
+    "fight": Removal(
+        "src/engine/case.rs", {"record.slow(plan, &ask.prompt, now);": ""}, ["rivals::writes_per_hour"]
+    ),
+    "hop-limit": Removal("src/engine/post.rs", {"MOST_HOPS: u32 = 12": "MOST_HOPS: u32 = 1000"}, [HISTORIES]),
+    "last-admin": Removal(
+        "src/engine/entries.rs", {"cluster.guard_admin(writer, entry, case).await?;": ""}, [HISTORIES]
+    ),
+    # Each shard then counts its own corrections.
+    "shared-limit": Removal(
+        "src/engine/campaign.rs",
+        {"update(&campaign_key(&campaign), record,": "update(&campaign_key(&self.aws.nonce()), record,"},
+        ["shards::a_sweep", "shards::an_edit"],
+    ),
+}
+
+
+def catch(scratch: Path, test: str) -> str | None:
+    """Runs one test, and gives where and how it failed."""
+    environment = {
+        "CARGO_TARGET_DIR": str(ROOT / "target" / "guards"),
+        **os.environ,
+        "UNDRIFT_SEED": "0",
+        "UNDRIFT_SOAK_SECONDS": str(SEARCH_SECONDS),
+    }
+    command = ["cargo", "test", "--locked", "--test", "it", f"simulation::{test}"]
+    run = subprocess.run(command, cwd=scratch, env=environment, capture_output=True, text=True, check=False)
+    if "running 1 test" not in run.stdout:
+        sys.exit(f"{test} did not run:\n{run.stderr}")
+    caught = CAUGHT.search(run.stdout)
+    return f"{caught[1]}, {caught[2]}" if caught else None
+
+
+def remove(scratch: Path, name: str) -> bool:
+    """Says whether each of the guard's tests noticed."""
+    removal = GUARDS[name]
+    path = scratch / removal.file
+    original = text = path.read_text()
+    for old, new in removal.edits.items():
+        if text.count(old) != 1:
+            sys.exit(f"{removal.file} no longer has exactly one {old!r}: update this script")
+        text = text.replace(old, new)
+    path.write_text(text)
+    results = {test: catch(scratch, test) for test in removal.tests}
+    path.write_text(original)
+    for test, result in results.items():
+        print(f"{name:18} {test:28} {result or 'NOT CAUGHT'}", flush=True)
+    return all(results.values())
+
+
+def main() -> int:
+    names = sys.argv[1:] or list(GUARDS)
+    if not set(names) <= set(GUARDS):
+        sys.exit(f"the guards are {', '.join(GUARDS)}")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder) / "undrift"
+        # Without their dates, so that cargo takes no earlier build for this one.
+        shutil.copytree(ROOT, scratch, ignore=shutil.ignore_patterns(".*", "target"), copy_function=shutil.copy)
+        noticed = [remove(scratch, name) for name in names]
+    return 0 if all(noticed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
