@@ -110,7 +110,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder) / "undrift"
         # Without their dates, so that cargo takes no earlier build for this one.
-        shutil.copytree(ROOT, scratch, ignore=shutil.ignore_patterns(".*", "target"), copy_function=shutil.copy)
+        shutil.copytree(
+            ROOT, scratch, ignore=shutil.ignore_patterns(".*", "target"), copy_function=shutil.copy
+        )
         noticed = [remove(scratch, name) for name in names]
     return 0 if all(noticed) else 1
 

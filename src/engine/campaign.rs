@@ -101,6 +101,15 @@ impl Run<'_> {
         self.aws.update(&sweeps_key(), &mut sweeps, begin).await
     }
 
+    /// Shows that the campaign is alive, and that its record can be written.
+    pub async fn touch(&self, campaign: &str) -> Result<(), Failure> {
+        let mut campaigns = self.campaigns.lock().await;
+        let (record, now) = (campaigns.entry(campaign.into()).or_default(), self.now());
+        let touched =
+            self.closing.update(&campaign_key(campaign), record, |record| record.touched = Some(now)).await;
+        touched.inspect_err(|failure| self.engine.complain("a shard could not be recorded", failure))
+    }
+
     pub async fn record_done(
         &self,
         campaign: &str,

@@ -139,6 +139,10 @@ impl Run<'_> {
 
     /// Sends the children and records the shard as done. Says whether all of that happened.
     async fn send_children(&self, campaign: &str, id: &str, children: Vec<(Shard, Duration)>) -> bool {
+        // A shard that cannot be recorded runs again, and would send its children every time.
+        if !children.is_empty() && self.touch(campaign).await.is_err() {
+            return false;
+        }
         let (stem, count) = (self.aws.nonce(), children.len());
         let claimed = self.campaigns.lock().await.get(campaign).map_or(0, |record| record.data.claimed.len());
         for (at, (mut shard, delay)) in children.into_iter().enumerate() {

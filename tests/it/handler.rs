@@ -29,7 +29,10 @@ async fn a_bare_event_is_answered_with_the_report_that_the_docs_show() {
     let world = drifted();
     world.set_tag(ID, "env", "dev").await;
     let invocation = world.pump.invoke(world.sandbox.take_events().remove(0)).await;
-    let example = include_str!("../../docs/formats.md").split("```json").nth(1).and_then(|rest| rest.split("```").next());
+    let example = include_str!("../../docs/formats.md")
+        .split("```json")
+        .nth(1)
+        .and_then(|rest| rest.split("```").next());
     let report: Value = serde_json::from_str(example.unwrap()).unwrap();
     assert_eq!(invocation.answer(), Some(&report));
 }

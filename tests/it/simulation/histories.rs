@@ -13,7 +13,6 @@ use super::oracle::Verdict;
 use super::run::{GROUPS, PROFILES, ROLES, Simulation, minutes, simulate};
 use super::seeds::for_each_seed;
 
-const INSTANCES: usize = 3;
 const TYPES: [&str; 3] = ["t3.micro", "t3.small", "m6i.large"];
 const SCOPES: [&str; 4] = ["cluster", "cluster", "namespace:web", "namespace:api web"];
 const MEMBER: &[&str] = &[""];
@@ -52,6 +51,8 @@ struct Author {
     documents: BTreeMap<String, Document>,
     elapsed: Duration,
     has_sweeps: bool,
+    /// Most edits of instances then call for a restart.
+    has_restarts: bool,
 }
 
 impl Author {
@@ -94,7 +95,10 @@ impl Author {
 
     fn revise_instance(&mut self, document: &mut Document, resource: &Resource, is_shared: bool) {
         self.revise(&mut document.instance, resource);
-        if self.one_in(3) {
+        if self.has_restarts {
+            document.instance.insert("instanceType".into(), self.pick(&TYPES).into());
+        }
+        if self.one_in(3) || (self.has_restarts && document.restart.is_none()) {
             let (early, late) = (Leave::Window(550, 565), Leave::Window(640, 760));
             document.restart =
                 Some(self.pick(&[Leave::Always, Leave::Always, Leave::Always, Leave::Never, early, late]));
@@ -208,13 +212,13 @@ impl Author {
         let weights = [
             8,
             8,
-            self.pick(&[0, 2, 5]),
+            self.pick(&[0, 3, 6, 9]),
             self.pick(&[0, 0, 2]),
             self.pick(&[0, 0, 2]),
             self.has_sweeps.into(),
         ];
         let kinds = Vec::from_iter((0..).zip(weights).flat_map(|(kind, weight)| vec![kind; weight]));
-        let gaps = self.pick(&[[1, 1, 8, 40], [1, 10, 40, 120], [1, 30, 90, 400]]);
+        let gaps = self.pick(&[[1, 1, 8, 20], [1, 8, 20, 40], [1, 10, 40, 120], [1, 30, 90, 400]]);
         let mut actions = Vec::new();
         for _ in 0..self.rng.u32(6..26) {
             match self.pick(&kinds) {
@@ -250,16 +254,25 @@ impl Author {
 /// Plays the seed's history to its end.
 async fn play(seed: u64) -> (Simulation, Verdict) {
     let mut rng = Rng::with_seed(seed);
-    let (instances, roles) = rng.choice([(1, 0), (INSTANCES, 0), (0, 2), (0, 3), (0, 4), (2, 3)]).unwrap();
+    let (instances, roles) = rng.choice([(1, 0), (2, 0), (3, 0), (0, 2), (0, 3), (0, 4), (2, 3)]).unwrap();
     let resources =
         (1..=instances).map(instance).chain(ROLES[..roles].iter().map(|role| entry(role))).collect();
-    let has_sweeps = rng.u32(..3) == 0;
-    let mut author =
-        Author { rng, resources, documents: BTreeMap::new(), elapsed: Duration::ZERO, has_sweeps };
+    let (has_sweeps, has_restarts) = (rng.u32(..3) == 0, rng.bool());
+    let mut author = Author {
+        rng,
+        resources,
+        documents: BTreeMap::new(),
+        elapsed: Duration::ZERO,
+        has_sweeps,
+        has_restarts,
+    };
 
     let limit = if has_sweeps { author.pick(&["1", "100"]) } else { "100" };
     let parameters = [("MaxChangesPerSweep", limit), ("MaxRestarts", author.pick(&["1", "1", "2"]))];
     let simulation = Simulation::new(seed, &parameters, instances);
+    for role in ROLES.iter().take(roles).skip(1) {
+        simulation.add_entry(role, author.pick(&[&[VIEW][..], &[EDIT, VIEW], &[ADMIN]]));
+    }
     simulation.world.pump.set_schedule(Schedule::Sweep, has_sweeps);
     simulation.lag(Duration::from_secs(author.pick(&[0, 3, 20, 20])), author.one_in(3));
     simulation.world.sandbox.set_conditions(|conditions| {
@@ -273,7 +286,7 @@ async fn play(seed: u64) -> (Simulation, Verdict) {
     });
     simulation.remark(|| format!("{parameters:?}, sweeps {has_sweeps}, lag {:?}", simulation.oracle().lag));
 
-    let opening = Vec::from_iter((0..author.rng.u32(..5)).map(|_| author.edit()));
+    let opening = Vec::from_iter((0..author.rng.u32(2..6)).map(|_| author.edit()));
     let actions = [opening, author.history()].concat();
     let verdict = async {
         simulation.play(&actions).await?;

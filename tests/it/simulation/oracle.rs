@@ -43,6 +43,7 @@ pub enum Rule {
     EarlyPrune,
     WritersOverlap,
     ChainTooLong,
+    MessagesBreed,
     InvocationFailed,
     DeadLetter,
     NotConverged,

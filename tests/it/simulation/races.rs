@@ -5,7 +5,7 @@ use std::time::Duration;
 use undrift::sandbox::{Call, Effect, Fault, Queue, START, State, instance_id};
 
 use super::actions::{Action, edit, set, wait};
-use super::documents::{Document, Leave, TEAMS, places};
+use super::documents::{Document, Leave, SHARED, TEAMS, places};
 use super::facts::{ADMIN, EDIT, VIEW, entry, facts, instance};
 use super::run::{Simulation, minutes};
 
@@ -214,6 +214,17 @@ async fn the_retries_of_one_event_in_an_outage_breed_no_other_messages() {
     simulation.declare(&places(&instance(1))[1], Document::of_instance(facts([("monitoring", "false")])));
     let outage = Action::Trouble(Effect::ServerError, "ec2:*", 1.0, minutes(4));
     simulation.act(&[outage, set(&instance(1), "monitoring", Some("true")), wait(230)]).await;
+
+    assert_eq!(simulation.world.sandbox.messages(Queue::Event).len(), 1);
+    simulation.end().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_that_cannot_be_recorded_breeds_no_other_shards() {
+    let simulation = Simulation::new(1, &[], 1);
+    let outage = Action::Trouble(Effect::ServerError, "dynamodb:*", 1.0, minutes(4));
+    let document = Document::of_instance(facts([("monitoring", "true")]));
+    simulation.act(&[outage, edit(SHARED, document), wait(230)]).await;
 
     assert_eq!(simulation.world.sandbox.messages(Queue::Event).len(), 1);
     simulation.end().await;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::select;
 use jiff::Timestamp;
 use undrift::sandbox::{
-    Ending, Entry, Happening, Instance, LOOP_LIMIT, Queue, Schedule, Stack, instance_id, role_arn,
+    Ending, Entry, Happening, Instance, LOOP_LIMIT, Queue, Sandbox, Schedule, Stack, instance_id, role_arn,
 };
 
 use super::actions::Action;
@@ -38,6 +38,13 @@ pub fn minutes(count: u64) -> Duration {
     Duration::from_secs(60 * count)
 }
 
+/// No history has events for half this many, even if an outage holds them all back.
+fn count_messages(sandbox: &Sandbox) -> Verdict {
+    let count: usize = Queue::ALL.iter().map(|&queue| sandbox.messages(queue).len()).sum();
+    ensure!(count < 200, MessagesBreed, "the queues hold {count} messages");
+    Ok(())
+}
+
 impl Simulation {
     /// An account with this many instances and one cluster. The tick is on, and the sweep is off.
     pub fn new(seed: u64, parameters: &[(&str, &str)], instances: usize) -> Self {
@@ -62,6 +69,7 @@ impl Simulation {
                 Happening::Invocation(it) if matches!(it.ending, Ending::Failed(_) | Ending::TimedOut) => {
                     Err(Breach { rule: Rule::InvocationFailed, detail: format!("{it:?}") })
                 }
+                Happening::Invocation(it) if it.number % 20 == 0 => count_messages(&sandbox),
                 _ => Ok(()),
             };
             oracle.note(verdict);
