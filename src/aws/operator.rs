@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use aws_config::identity::IdentityCache;
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_config::{BehaviorVersion, Region};
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
@@ -13,7 +15,8 @@ use aws_smithy_http_client::{Builder, Connector};
 use super::{Api, Aws, Failure, SdkConfig};
 
 /// The SDK's whole default chain: variables, profiles, SSO and credential processes, which get
-/// `patience` to answer. `ca_bundle` names a PEM file of more roots to trust.
+/// `patience` to answer. A `profile` is the only source of credentials, as in the AWS CLI.
+/// `ca_bundle` names a PEM file of more roots to trust.
 pub async fn operator_config(
     profile: Option<&str>,
     region: Option<&str>,
@@ -32,16 +35,26 @@ pub async fn operator_config(
         connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
         connector.tls_provider(Provider::Rustls(CryptoMode::Ring)).tls_context(tls.clone()).build()
     });
-    let mut loader = aws_config::defaults(BehaviorVersion::latest())
-        .http_client(client)
-        .identity_cache(IdentityCache::lazy().load_timeout(patience).build());
-    if let Some(profile) = profile {
-        loader = loader.profile_name(profile);
-    }
-    if let Some(region) = region {
-        loader = loader.region(Region::new(region.to_owned()));
-    }
-    Ok(loader.load().await)
+    let loader = || {
+        let loader = aws_config::defaults(BehaviorVersion::latest())
+            .http_client(client.clone())
+            .identity_cache(IdentityCache::lazy().load_timeout(patience).build());
+        match region {
+            Some(region) => loader.region(Region::new(region.to_owned())),
+            None => loader,
+        }
+    };
+    let Some(profile) = profile else { return Ok(loader().load().await) };
+    // The SDK's chain would let AWS_ACCESS_KEY_ID outrank the profile, and so choose another account.
+    let found = loader().profile_name(profile).load().await;
+    let providers = ProviderConfig::without_region()
+        .with_http_client(client.clone())
+        .with_behavior_version(found.behavior_version())
+        .with_region(found.region().cloned())
+        .with_use_fips(found.use_fips())
+        .with_use_dual_stack(found.use_dual_stack());
+    let keys = ProfileFileCredentialsProvider::builder().configure(&providers).profile_name(profile).build();
+    Ok(loader().profile_name(profile).credentials_provider(keys).load().await)
 }
 
 impl Aws {
