@@ -53,6 +53,10 @@ impl Aws {
         Ok(instances)
     }
 
+    pub async fn all_instances(&self) -> Result<Vec<Instance>, Failure> {
+        Page::all(async |token| self.instance_page(token).await).await
+    }
+
     /// A page of all the instances there are.
     pub async fn instance_page(&self, token: Option<String>) -> Result<Page<Instance>, Failure> {
         self.describe(None, token).await

@@ -75,6 +75,13 @@ impl Aws {
         }))
     }
 
+    /// An entry with its policies.
+    pub async fn whole_entry(&self, cluster: &str, principal: &str) -> Result<Option<Entry>, Failure> {
+        let Some(mut entry) = self.entry(cluster, principal).await? else { return Ok(None) };
+        self.read_policies(cluster, &mut entry).await?;
+        Ok(Some(entry))
+    }
+
     /// Adds the entry's policies to its state.
     pub async fn read_policies(&self, cluster: &str, entry: &mut Entry) -> Result<(), Failure> {
         let read = async |token| {

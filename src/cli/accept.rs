@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use super::args::Accept;
 use super::diff::{self, Edit};
 use super::folder::{self, Folder};
-use super::import::whole_entry;
 use super::page::{BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW, count};
 use super::session::{Context, Session};
 use super::store::Store;
@@ -43,15 +42,17 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
 
     let mut acceptance = Acceptance::new(session.prefix(), documents, session.engine.settings().trust_tags);
     let (mut page, mut accepted, mut refused) = (Page::default(), Vec::new(), Vec::new());
-    for (Checked { report, .. }, refusals) in
+    for (Checked { report, live, .. }, refusals) in
         drifted.iter().zip(take_in(&session, &drifted, &mut acceptance).await?)
     {
         let inverse = inverted(report, &refusals);
         page.line(YELLOW, "~ ").then(BOLD, render::label(&report.target, &names));
-        page.then(
-            PLAIN,
-            if inverse.changes.is_empty() { " cannot be accepted" } else { " will be declared as it is" },
-        );
+        let fate = match live {
+            _ if inverse.changes.is_empty() => " cannot be accepted",
+            Some(_) => " will be declared as it is",
+            None => " was deleted, and will not be created again",
+        };
+        page.then(PLAIN, fate);
         page.append(render::changes(&inverse.changes).indented(4));
         for refusal in refusals {
             page.line(RED, "    refused: ").then(PLAIN, &refusal);
@@ -86,7 +87,7 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
                 folder::save(&edits).map(|()| "The function goes by the old text until `undrift push`.")
             }
             Home::Stored(store) => {
-                let stored = store.write(&session, console, &edits).await;
+                let stored = store.write(&session, console, &store.order(&session, &edits).await?).await;
                 stored
                     .map(|()| "If a folder holds these documents too, run `undrift pull --overwrite` on it.")
             }
@@ -127,7 +128,7 @@ async fn take_in(
         refusals.push(match (&report.target, instances.iter().find(|instance| instance.id == id), live) {
             // A plan does not read the policies of an entry that no document lists.
             (Target::Entry { cluster, principal }, ..) if declaration.presence.is_none() => {
-                let entry = whole_entry(aws, cluster, principal).await?;
+                let entry = aws.whole_entry(cluster, principal).await?;
                 acceptance.entry(cluster, principal, entry.as_ref().map(|entry| &entry.state), &paths)
             }
             (Target::Entry { cluster, principal }, ..) => {

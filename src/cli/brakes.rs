@@ -10,6 +10,7 @@ use super::render::{self, Names};
 use super::session::{Context, Session, unsent};
 use super::{Exit, times};
 use crate::aws::{Api, Selection};
+use crate::engine::Vitals;
 use crate::model::Target;
 use crate::plan::{Pause, Pauses};
 
@@ -52,6 +53,7 @@ pub async fn pause(context: &Context, args: args::Pause) -> Result<Exit> {
     let session = context.connect().await?;
     session.need_table("a pause")?;
     if let Some(reason) = &args.reason {
+        ensure!(!reason.trim().is_empty(), "--reason is empty: say why, for whoever finds the pause");
         ensure!(reason.chars().count() <= LONGEST_REASON, "keep --reason to {LONGEST_REASON} characters");
         let target = match &args.target {
             Some(text) => session.resource(text).await?,
@@ -86,9 +88,11 @@ pub async fn resume(context: &Context, args: args::Resume) -> Result<Exit> {
     };
     let is_whole = target == Target::Sweep;
     let is_meant = |(paused, _): &(Target, Pause)| !args.restarts && (is_whole || *paused == target);
-    let (ending, staying) = vitals.pauses.0.into_iter().partition(is_meant);
-    let (ending, staying) = (Pauses(ending), Pauses(staying));
-    let halt = vitals.restarts.halted.filter(|_| is_whole);
+    let sort = |vitals: Vitals| {
+        let (ending, staying) = vitals.pauses.0.into_iter().partition(is_meant);
+        (Pauses(ending), Pauses(staying), vitals.restarts.halted.filter(|_| is_whole))
+    };
+    let (ending, _, halt) = sort(vitals);
 
     // Messages say "run `undrift resume`" of either, and whoever follows one must not end the other.
     if halt.is_some() && !ending.0.is_empty() && !args.all {
@@ -107,6 +111,12 @@ pub async fn resume(context: &Context, args: args::Resume) -> Result<Exit> {
         (false, false) => "End this pause".into(),
     };
     console.confirm(preview, &format!("{deed}, in {}?", session.place()), args.consent)?;
+    // Someone may have pulled a brake while the question waited.
+    let (ending_now, staying, halt_now) = sort(session.engine.vitals().await?);
+    ensure!(
+        ending_now == ending && halt_now == halt,
+        "the pauses or the halt have changed meanwhile, so nothing was resumed: run the command again"
+    );
 
     let resumed = if ending.0.is_empty() {
         session.engine.resume_restarts().await?;

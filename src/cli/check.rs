@@ -29,7 +29,9 @@ pub async fn plan(context: &Context, args: Plan) -> Result<Exit> {
         context.console.write(&format!("### undrift plan for {}\n\n{summary}\n{details}", session.place()));
     } else {
         let mut page = render::report("Plan", &report.resources, &names);
-        if checked.is_empty() {
+        if checked.is_empty() && !session.has_stack {
+            page.line(DIM, format_args!("`undrift import` writes documents, but {}.", session.no_stack()));
+        } else if checked.is_empty() {
             page.line(DIM, format_args!("That is {}. `undrift import` writes documents.", session.place()));
         }
         context.console.answer(json!(report), &page);

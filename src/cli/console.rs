@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
@@ -19,8 +19,11 @@ pub trait Terminal {
     fn out(&self, text: &str) -> io::Result<()>;
     fn err(&self, text: &str) -> io::Result<()>;
     fn input(&self) -> Box<dyn Read>;
-    /// The line typed in answer, or `None` if nobody is there to ask.
-    fn ask(&self, question: &str) -> Option<String>;
+    fn can_ask(&self) -> bool;
+    /// The line typed in answer.
+    fn ask(&self, question: &str) -> String;
+    /// Whether standard output goes to a screen, and not to a file or a pipe.
+    fn shows_output(&self) -> bool;
     fn shows_progress(&self) -> bool;
 }
 
@@ -39,12 +42,16 @@ impl Terminal for Standard {
         Box::new(io::stdin())
     }
 
-    fn ask(&self, question: &str) -> Option<String> {
-        if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-            return None;
-        }
-        self.err(question).ok()?;
-        Some(io::stdin().lines().next().and_then(Result::ok).unwrap_or_default())
+    fn can_ask(&self) -> bool {
+        io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
+    fn ask(&self, question: &str) -> String {
+        self.err(question).ok().and_then(|()| io::stdin().lines().next()?.ok()).unwrap_or_default()
+    }
+
+    fn shows_output(&self) -> bool {
+        io::stdout().is_terminal()
     }
 
     fn shows_progress(&self) -> bool {
@@ -122,20 +129,24 @@ impl Console {
     /// Shows what is about to be written, and fails unless the operator agrees.
     pub fn confirm(&self, mut preview: Page, question: &str, consent: Consent) -> Result<()> {
         preview.gap();
-        match self.format {
-            Format::Json if consent.yes => {}
-            Format::Json => self.aside(&preview),
-            _ => self.write(&preview.styled()),
+        if !self.is_json() {
+            self.write(&preview.styled());
         }
         if consent.yes {
             return Ok(());
         }
-        let question = Page::of(BOLD, question).then(PLAIN, " [y/N] ").styled();
-        match self.terminal.ask(question.trim_end_matches('\n')) {
-            None => bail!("nothing was written, since there is no terminal to ask on: add --yes"),
-            Some(answer) if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") => Ok(()),
-            Some(_) => bail!("nothing was written, since the answer was not yes"),
+        // Nobody is asked to agree to what went to a file or a pipe.
+        if self.is_json() || (self.terminal.can_ask() && !self.terminal.shows_output()) {
+            self.aside(&preview);
         }
+        ensure!(
+            self.terminal.can_ask(),
+            "nothing was written, since there is no terminal to ask on: add --yes"
+        );
+        let question = Page::of(BOLD, question).then(PLAIN, " [y/N] ").styled();
+        let answer = self.terminal.ask(question.trim_end_matches('\n')).trim().to_lowercase();
+        ensure!(matches!(answer.as_str(), "y" | "yes"), "nothing was written, since the answer was not yes");
+        Ok(())
     }
 
     /// A bar, or a counter where the total is not known. It clears itself when dropped.

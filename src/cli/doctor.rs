@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use super::import::all_instances;
+use super::order::is_bridge;
 use super::page::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW, count};
 use super::session::{Context, Session};
-use super::store::{Store, is_bridge};
+use super::store::Store;
 use super::{Exit, brakes, render, times};
 use crate::aws::{Failure, Fault};
 use crate::declare::{Place, Selector};
@@ -211,7 +211,9 @@ fn idle(session: &Session, store: &Store, is_idle: impl Fn(&Place, &Selector) ->
 }
 
 async fn instances(session: &Session, store: &Store) -> Result<Findings, Failure> {
-    let live = all_instances(session.aws())
+    let live = session
+        .aws()
+        .all_instances()
         .await?
         .into_iter()
         .map(|instance| (instance.id, tags_of(&instance.state)));

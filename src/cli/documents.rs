@@ -9,9 +9,10 @@ use serde_json::json;
 use super::args::{Pull, Push};
 use super::diff::{self, Edit, is_same, mentions_user_data};
 use super::folder::{self, Folder};
+use super::order::is_bridge;
 use super::page::{BOLD, GREEN, PLAIN, Page, RED, YELLOW, count, some_of};
 use super::session::Context;
-use super::store::{Store, is_bridge};
+use super::store::Store;
 use super::{Exit, render};
 use crate::declare::{Place, from_stored};
 use crate::engine::Options;
@@ -78,8 +79,11 @@ pub async fn push(context: &Context, args: Push) -> Result<Exit> {
     let options = Options { preview: true, documents: Some(&store.documents(&edits)), ..Options::default() };
     let checked = session.check(&reach(session.prefix(), &edits), options).await;
     let plan = session.report(&checked);
-    let result =
-        |written| json!({"written": written, "documents": diff::json(&edits), "kept": kept, "plan": plan});
+    let order = store.order(&session, &edits).await?;
+    let result = |written| {
+        let documents = diff::json(&edits);
+        json!({"written": written, "documents": documents, "kept": kept, "exposed": order.exposed, "plan": plan})
+    };
     if edits.is_empty() {
         let page = Page::of(
             GREEN.bold(),
@@ -91,6 +95,13 @@ pub async fn push(context: &Context, args: Push) -> Result<Exit> {
     let mut page = diff::page(session.prefix(), &edits);
     page.line(BOLD, "Once these are stored:").gap();
     page.append(render::report("Plan", &plan.resources, &render::names(&checked)));
+    if !order.exposed.is_empty() {
+        let exposed = some_of(&order.exposed);
+        page.gap().line(YELLOW, "warning: ").then(
+            PLAIN,
+            format_args!("between these writes a mix of old and new documents may be enforced on {exposed}: `undrift pause` first"),
+        );
+    }
     if args.preview_only {
         console.answer(result(false), &page);
         return Ok(render::exit(&plan.resources).max(Exit::Drift));
@@ -99,7 +110,7 @@ pub async fn push(context: &Context, args: Push) -> Result<Exit> {
     let stored = count(edits.len() - deleted, "document");
     let amount = if deleted == 0 { stored } else { format!("{stored} and {}", count(deleted, "deletion")) };
     console.confirm(page, &format!("Push {amount} to {}?", session.place()), args.consent)?;
-    store.write(&session, console, &edits).await?;
+    store.write(&session, console, &order).await?;
     console.answer(result(true), &Page::of(GREEN.bold(), format_args!("Pushed {amount}.")));
     Ok(Exit::Well)
 }

@@ -62,6 +62,10 @@ pub fn read_text(source: impl Read, most: u64) -> Result<String> {
     String::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8: save it in that encoding"))
 }
 
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
 impl Folder {
     /// Hidden files and folders, such as `.git`, are left out.
     pub fn read(prefix: String, root: &Path) -> Result<Self> {
@@ -73,11 +77,18 @@ impl Folder {
         );
         let walk = WalkDir::new(root).follow_links(true).min_depth(1).into_iter();
         let mut paths = Vec::new();
-        for entry in walk.filter_entry(|entry| {
-            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
-        }) {
-            let entry = entry.map_err(|error| anyhow!("{error}"))?;
-            paths.extend(entry.file_type().is_file().then(|| entry.path().to_owned()));
+        for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path())) {
+            match entry {
+                Ok(entry) => paths.extend(entry.file_type().is_file().then(|| entry.path().to_owned())),
+                // An editor's lock is a hidden link that leads nowhere.
+                Err(error) if error.depth() > 0 && error.path().is_some_and(is_hidden) => {}
+                // Whatever it is may hold documents, which `--prune` would take for deleted.
+                Err(error) => {
+                    let cause = error.io_error().map_or("it leads in a circle".into(), ToString::to_string);
+                    let message = format!("it cannot be read, so mend it or move it away: {cause}");
+                    folder.unread.push(Remark::new(error.path().unwrap_or(root), None, message));
+                }
+            }
         }
         paths.sort();
         for path in paths {
@@ -186,9 +197,12 @@ impl Folder {
     /// The edit that gives the document `name` this text, in the file that it has or else a new one.
     pub fn edit(&self, name: &str, text: String) -> Result<Edit> {
         let old = self.files.get(name);
-        let new_path = || Some(self.root.join(file_path(&self.prefix, name, &text)?));
+        // A hidden file would never be read again.
+        let inside = || file_path(&self.prefix, name, &text).filter(|path| !path.ancestors().any(is_hidden));
+        let new_path = || Some(self.root.join(inside()?));
         let file = old.map(|old| old.path.clone()).or_else(new_path);
-        let file = file.with_context(|| format!("{name} cannot be the name of a file"))?;
+        let file =
+            file.with_context(|| format!("{name} cannot be the name of a file: store it under another"))?;
         Ok(Edit {
             name: name.into(),
             file: Some(file),

@@ -1,6 +1,6 @@
 //! `history`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::args::History;
@@ -17,6 +17,11 @@ pub async fn history(context: &Context, args: History) -> Result<Exit> {
     let target = session.targets(args.target.as_slice()).await?.remove(0);
     let now = session.aws().now();
     let (since, until) = (args.since.seen_from(now), args.until.map(|until| until.seen_from(now)));
+    ensure!(
+        until.is_none_or(|until| since < until),
+        "--until is not after --since, which is {}: give an earlier --since",
+        times::clock(since)
+    );
     let actor = args.actor.map(|text| text.to_lowercase());
 
     let is_wanted = |Past { time, operator, resource }: &Past| {

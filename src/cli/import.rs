@@ -12,9 +12,9 @@ use super::folder::{self, Folder};
 use super::page::{BOLD, DIM, Page, count, some_of};
 use super::session::{Context, Session};
 use super::{Exit, diff};
-use crate::aws::{Aws, Failure, Fault, Selection};
+use crate::aws::{Failure, Fault, Selection};
 use crate::declare::{Imported, import_cluster, import_instance};
-use crate::model::{Entry, Field, Instance, Kind, Target, Value, tags_of, text_of};
+use crate::model::{Field, Instance, Kind, Target, Value, tags_of, text_of};
 
 /// Reads under way at once. Their rate is paced apart from this.
 const AT_ONCE: usize = 12;
@@ -78,16 +78,6 @@ pub async fn import(context: &Context, args: Import) -> Result<Exit> {
     Ok(Exit::Error.when(!refused.is_empty()))
 }
 
-pub async fn all_instances(aws: &Aws) -> Result<Vec<Instance>, Failure> {
-    let mut page = aws.instance_page(None).await?;
-    let mut instances = page.items;
-    while page.next.is_some() {
-        page = aws.instance_page(page.next).await?;
-        instances.append(&mut page.items);
-    }
-    Ok(instances)
-}
-
 /// The instances, by id, and the clusters that `args` name.
 async fn choose(session: &Session, args: &Import) -> Result<(BTreeMap<String, Instance>, BTreeSet<String>)> {
     let (aws, mut ids, mut clusters) = (session.aws(), Vec::new(), BTreeSet::new());
@@ -111,7 +101,7 @@ async fn choose(session: &Session, args: &Import) -> Result<(BTreeMap<String, In
         instances.extend(tagged);
     }
     if args.all {
-        instances = all_instances(aws).await?;
+        instances = aws.all_instances().await?;
         clusters.extend(aws.clusters().await?);
     }
     Ok((instances.into_iter().map(|instance| (instance.id.clone(), instance)).collect(), clusters))
@@ -146,13 +136,6 @@ async fn read_instances(
     stream::iter(instances).map(read).buffered(AT_ONCE).try_collect().await
 }
 
-/// An entry with its policies.
-pub async fn whole_entry(aws: &Aws, cluster: &str, principal: &str) -> Result<Option<Entry>, Failure> {
-    let Some(mut entry) = aws.entry(cluster, principal).await? else { return Ok(None) };
-    aws.read_policies(cluster, &mut entry).await?;
-    Ok(Some(entry))
-}
-
 async fn read_cluster(
     session: &Session,
     cluster: &str,
@@ -160,7 +143,7 @@ async fn read_cluster(
 ) -> Result<Option<Imported>, Failure> {
     let Some(principals) = session.aws().principals(cluster).await? else { return Ok(None) };
     bar.inc_length(principals.len() as u64);
-    let reads = stream::iter(&principals).map(|principal| whole_entry(session.aws(), cluster, principal));
+    let reads = stream::iter(&principals).map(|principal| session.aws().whole_entry(cluster, principal));
     let entries: Vec<_> = reads.buffered(AT_ONCE).inspect(|_| bar.inc(1)).try_collect().await?;
     let states = entries.iter().flatten().map(|entry| (entry.principal.as_str(), &entry.state));
     Ok(Some(import_cluster(session.prefix(), cluster, states)))

@@ -5,6 +5,7 @@ mod args;
 mod console;
 mod diff;
 mod folder;
+mod order;
 mod page;
 mod render;
 mod session;
@@ -41,6 +42,7 @@ use self::console::Console;
 pub use self::console::Terminal;
 use self::session::Context;
 use crate::aws::{Failure, SdkConfig};
+use crate::model::printable;
 
 pub struct Host {
     /// The environment.
@@ -84,11 +86,12 @@ impl From<Exit> for ExitCode {
 }
 
 /// Runs one command line, whose first word is the program's name.
-pub async fn run(words: impl IntoIterator<Item = impl Into<OsString> + Clone>, host: Host) -> Exit {
-    let Arguments { global, command } = match Arguments::try_parse_from(words) {
+pub async fn run(words: impl IntoIterator<Item = impl Into<OsString>>, host: Host) -> Exit {
+    let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
+    let Arguments { global, command } = match Arguments::try_parse_from(&words) {
         Ok(arguments) => arguments,
         Err(usage) => {
-            let text = usage.render().ansi().to_string();
+            let text = usage_text(&usage, &words);
             let _ = if usage.use_stderr() { host.terminal.err(&text) } else { host.terminal.out(&text) };
             // clap would exit with 2, which here means drift.
             return Exit::Error.when(usage.use_stderr());
@@ -103,6 +106,14 @@ pub async fn run(words: impl IntoIterator<Item = impl Into<OsString> + Clone>, h
         context.console.error(advice.map_or_else(|| cause.clone(), |advice| format!("{advice} ({cause})")));
         Exit::Error
     })
+}
+
+/// clap quotes what was typed, which may be a file's name with escapes in it. Then its own go too.
+fn usage_text(usage: &clap::Error, words: &[OsString]) -> String {
+    if words.iter().map(|word| word.to_string_lossy()).all(|word| printable(&word) == word) {
+        return usage.render().ansi().to_string();
+    }
+    usage.render().to_string().lines().map(|line| printable(line) + "\n").collect()
 }
 
 async fn dispatch(command: Command, context: &Context) -> Result<Exit> {

@@ -44,8 +44,10 @@ pub fn exit(resources: &[ResourceReport]) -> Exit {
 
 /// A failed call's text, with what to do if it was denied. Reports keep nothing of it but the text.
 pub fn failure(text: &str) -> String {
-    // EC2 adds a page of ciphertext to a denial.
-    let text = text.split(" Encoded authorization failure message").next().unwrap_or(text);
+    // EC2 adds a page of ciphertext to a denial, and the SDK a list of where it looked for credentials.
+    let text = [" Encoded authorization failure message", ". Attempted:"]
+        .iter()
+        .fold(text, |text, noise| text.split_once(noise).map_or(text, |(kept, _)| kept));
     let denial = text.split_once(" failed: ").filter(|(_, detail)| {
         ["AccessDenied", "UnauthorizedOperation", "AuthorizationError"]
             .iter()

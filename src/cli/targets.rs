@@ -1,5 +1,7 @@
 //! Targets as people type them: ids, Names, and ARNs from the console.
 
+use std::path::Path;
+
 use anyhow::{Result, bail, ensure};
 
 use super::page::some_of;
@@ -71,6 +73,9 @@ impl Session {
     async fn by_name(&self, name: &str) -> Result<Target> {
         match &self.aws().instances(Selection::Tag("Name", name)).await?[..] {
             [instance] => Ok(Target::Instance(instance.id.clone())),
+            [] if Path::new(name).is_dir() => {
+                bail!("{name} is a folder, and no instance's Name: write `--dir {name}`")
+            }
             [] => bail!(
                 "no instance of {} has the Name {name:?}: write an id, an ARN, or cluster/NAME for a cluster",
                 self.place()

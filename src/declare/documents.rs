@@ -82,6 +82,18 @@ impl Documents {
         }
     }
 
+    pub fn remove(&mut self, prefix: &str, parameter_name: &str) {
+        match Place::of(prefix, parameter_name) {
+            Some(Place::Instance(id)) => drop(self.instances.remove(&id)),
+            Some(Place::Cluster(cluster)) => {
+                let mut others = self.clusters.remove(&cluster).unwrap_or_default();
+                others.remove(parameter_name);
+                self.clusters.extend((!others.is_empty()).then_some((cluster, others)));
+            }
+            _ => drop(self.shared.remove(parameter_name)),
+        }
+    }
+
     /// Adds the documents of `other`, which replace those of the same name.
     pub fn extend(&mut self, other: Self) {
         self.instances.extend(other.instances);

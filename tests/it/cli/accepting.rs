@@ -107,3 +107,12 @@ async fn a_value_that_could_not_be_read_is_not_taken_for_absent() {
     desk.run("accept --yes").await.ends(Exit::Error).says("was denied");
     assert_eq!(desk.written(), [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn accepting_a_deletion_says_that_the_entry_stays_away() {
+    let desk = Desk::new();
+    desk.sandbox.add_cluster(undrift::sandbox::Cluster::new("prod"));
+    desk.write("clusters/prod/all.json", listing(&["dev"]));
+    desk.run("accept --dir DIR --yes").await.ends(Exit::Well).says("will not be created again");
+    assert!(!desk.read("clusters/prod/all.json").contains("dev"));
+}

@@ -81,6 +81,8 @@ async fn drift_is_status_2_and_colour_is_for_terminals() {
     plan(&[]).await.ends(Exit::Drift).hides("\x1b");
     plan(&[("CLICOLOR_FORCE", "1")]).await.says("\x1b[33m");
     plan(&[("CLICOLOR_FORCE", "1"), ("NO_COLOR", "1")]).await.hides("\x1b");
+    let typo = installed.run("plan -o \x1b]0;title\x07\u{202e}", &[("CLICOLOR_FORCE", "1")]).await;
+    typo.says("invalid value").hides("\x1b").hides("\u{202e}");
     installed.run("apply --region us-east-1", &KEYS).await.ends(Exit::Error).says("add --yes");
     installed.run("apply --region us-east-1 --yes", &KEYS).await.ends(Exit::Well);
     plan(&[]).await.ends(Exit::Well);
@@ -102,8 +104,16 @@ async fn a_profile_gives_the_region_and_the_keys_and_what_is_missing_takes_one_l
         ("plan --profile sso", "aws sso login --profile sso"),
         ("plan --profile typo", "the profile typo does not exist"),
     ] {
-        assert_eq!(installed.run(line, &[]).await.ends(Exit::Error).says(advice).err.lines().count(), 1);
+        assert_eq!(
+            installed.run(line, &[]).await.ends(Exit::Error).says(advice).hides("\\n").err.lines().count(),
+            1
+        );
     }
+    // The keys in the environment may be another account's.
+    for line in ["apply --yes --profile sso", "apply --yes --profile typo --region us-east-1"] {
+        installed.run(line, &KEYS).await.ends(Exit::Error).says("the credentials of the profile");
+    }
+    assert_eq!(installed.sandbox.take_writes(), []);
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod checking;
 mod importing;
 mod manual;
 mod operating;
+mod ordering;
 mod properties;
 mod pushing;
 mod walk;
@@ -37,6 +38,7 @@ struct Screen {
     input: String,
     /// With none, there is no terminal.
     answer: Option<Answer>,
+    is_redirected: bool,
 }
 
 impl Terminal for Screen {
@@ -54,10 +56,17 @@ impl Terminal for Screen {
         Box::new(Cursor::new(self.input.clone()))
     }
 
-    fn ask(&self, question: &str) -> Option<String> {
-        let answer = self.answer.as_ref()?;
+    fn can_ask(&self) -> bool {
+        self.answer.is_some()
+    }
+
+    fn ask(&self, question: &str) -> String {
         self.err.borrow_mut().push_str(question);
-        Some(answer().into())
+        self.answer.as_ref().unwrap()().into()
+    }
+
+    fn shows_output(&self) -> bool {
+        !self.is_redirected
     }
 
     fn shows_progress(&self) -> bool {

@@ -34,6 +34,7 @@ async fn history_is_found_by_target_time_and_actor() {
         assert_eq!(targets, json!(expected), "{filter}");
     }
     desk.run("history web-1").await.says(&format!("changed by {OPERATOR}")).says("monitoring  true -> false");
+    desk.run("history --until 30d").await.ends(Exit::Error).says("give an earlier --since");
     desk.run("history --since 01/02/2026").await.ends(Exit::Error).says("a date such as 2026-01-05");
 }
 
@@ -43,6 +44,7 @@ async fn a_pause_holds_corrections_until_it_is_resumed() {
     desk.declare("shared/all", PROTECT_ALL);
     desk.run("pause").await.says("Nothing is paused");
     desk.run("pause i-0abc --reason typo --yes").await.ends(Exit::Error).says("has no i-0abc");
+    desk.run("pause web-1 --reason= --yes").await.ends(Exit::Error).says("--reason is empty");
     desk.run("pause web-1 --yes").await.ends(Exit::Error).says("--reason");
 
     desk.run("pause web-1 --for 2h --reason resizing --yes").await.says("until 2026-01-05 11:00:00 UTC");
@@ -135,4 +137,28 @@ async fn doctor_finds_each_silent_failure() {
         desk.sandbox.inject(Fault::new(Effect::Deny).on(service));
     }
     assert_eq!((findings(&desk, "unknown").await.len(), findings(&desk, "problem").await.len()), (3, 6));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_that_was_set_while_the_question_waited_is_not_ended() {
+    let (desk, _) = Desk::with_web();
+    desk.run("pause web-1 --reason resizing --yes").await.ends(Exit::Well);
+    let sandbox = desk.sandbox.clone();
+    let meanwhile = move || {
+        let config = sandbox.sdk_config(OPERATOR);
+        let colleague = move || {
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build();
+            let host = Host {
+                variables: BTreeMap::new(),
+                config: Some(config),
+                terminal: Rc::new(Screen::default()),
+            };
+            runtime.unwrap().block_on(run("undrift pause --all --reason incident --yes".split(' '), host))
+        };
+        assert_eq!(std::thread::spawn(colleague).join().unwrap(), Exit::Well);
+        "y"
+    };
+    desk.answering("resume --all", meanwhile).await.ends(Exit::Error).says("changed meanwhile");
+    desk.run("pause").await.says("incident").says("resizing");
 }

@@ -1,9 +1,6 @@
 //! `validate`, `push` and `pull`.
 
-use std::collections::BTreeSet;
-
-use undrift::declare::Documents;
-use undrift::sandbox::{Cluster, Outcome, Sandbox};
+use undrift::sandbox::Outcome;
 
 use super::*;
 
@@ -62,55 +59,6 @@ async fn an_empty_folder_prunes_nothing() {
     desk.declare("shared/all", PROTECT_ALL);
     desk.run("push DIR --prune --yes").await.ends(Exit::Error).says("has no .yaml");
     assert_eq!(desk.written(), [""; 0]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_exception_is_stored_before_the_rule() {
-    let (desk, id) = Desk::with_web();
-    desk.write("shared/all.yaml", PROTECT_ALL);
-    desk.write(&format!("instances/{id}.yaml"), "instance: {disableApiTermination: false}");
-    tokio::join!(desk.run("push DIR --yes"), desk.pump.run_for(Duration::from_secs(5))).0.ends(Exit::Well);
-    assert_eq!(desk.settle().await, [""; 0]);
-}
-
-fn listed(sandbox: &Sandbox) -> BTreeSet<String> {
-    let mut documents = Documents::default();
-    sandbox.parameters().iter().for_each(|stored| documents.insert("/undrift", &stored.name, &stored.value));
-    documents.cluster("prod").unwrap().unwrap().principals().map(Into::into).collect()
-}
-
-#[tokio::test(start_paused = true)]
-async fn no_entry_is_undeclared_in_passing_however_entries_move_and_wherever_a_push_fails() {
-    const PLACES: [&str; 4] = ["clusters/prod/a", "clusters/prod/b", "clusters/prod/c", "shared/d"];
-    const ROLES: [&str; 6] = ["r1", "r2", "r3", "r4", "r5", "r6"];
-    let mut bridged = 0;
-    for seed in 0..30 {
-        let (desk, mut rng) = (Desk::new(), fastrand::Rng::with_seed(seed));
-        desk.sandbox.add_cluster(Cluster::new("prod"));
-        let mut deal = || {
-            let mut roles = BTreeMap::<_, Vec<_>>::new();
-            ROLES.into_iter().for_each(|role| roles.entry(PLACES[rng.usize(..4)]).or_default().push(role));
-            roles.into_iter().map(|(place, roles)| {
-                let selector = if place == "shared/d" { r#"{"match": {"clusters": ["p*"]}, "# } else { "{" };
-                (place, listing(&roles).replacen('{', selector, 1))
-            })
-        };
-        deal().for_each(|(place, text)| desk.declare(place, &text));
-        deal().for_each(|(place, text)| desk.write(&format!("{place}.json"), text));
-        desk.sandbox
-            .observe(move |sandbox, call| assert_eq!(listed(sandbox).len(), 6, "seed {seed}: {call}"));
-
-        desk.sandbox.inject(Fault::new(Effect::Deny).when(|call| call.write).nth(rng.usize(1..6)));
-        desk.run("push DIR --prune --yes").await;
-        desk.sandbox.clear_faults();
-        desk.run("push DIR --prune --yes").await.ends(Exit::Well);
-
-        assert_eq!(desk.sandbox.parameters().len(), desk.files("").len() + 1, "seed {seed}");
-        desk.run("push DIR --prune").await.says("Nothing to push");
-        bridged +=
-            usize::from(desk.sandbox.take_writes().iter().any(|call| call.to_string().contains("moving")));
-    }
-    assert!(bridged >= 5, "only {bridged} seeds had documents swap entries");
 }
 
 #[tokio::test(start_paused = true)]
@@ -196,4 +144,43 @@ async fn pull_writes_nothing_outside_its_folder() {
     desk.declare("shared/../../outside", PROTECT_ALL);
     desk.run("pull DIR/inside --yes").await.ends(Exit::Error).says("cannot be the name of a file");
     assert_eq!(desk.files(""), [].into());
+}
+
+#[tokio::test(start_paused = true)]
+async fn pull_writes_no_file_that_push_would_pass_over() {
+    let desk = Desk::new();
+    desk.declare("shared/.old/all", PROTECT_ALL);
+    desk.run("pull DIR --yes").await.ends(Exit::Error).says("store it under another");
+    assert_eq!(desk.files(""), [].into());
+}
+
+#[cfg(unix)]
+#[tokio::test(start_paused = true)]
+async fn an_editors_lock_is_passed_over_and_any_other_broken_link_prunes_nothing() {
+    let desk = Desk::new();
+    desk.declare("clusters/prod/all", &listing(&[]));
+    desk.write("shared/all.yaml", PROTECT_ALL);
+    std::os::unix::fs::symlink("me@desk.123", desk.path("shared/.#all.yaml")).unwrap();
+    desk.run("validate DIR").await.ends(Exit::Well);
+    std::os::unix::fs::symlink("unmounted", desk.path("clusters")).unwrap();
+    desk.run("push DIR --prune --yes").await.ends(Exit::Error).says("DIR/clusters: it cannot be read");
+    assert_eq!(desk.written(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_asked_about_shows_beside_the_question_when_output_is_redirected() {
+    let desk = Desk::new();
+    desk.write("shared/all.yaml", PROTECT_ALL);
+    for is_redirected in [false, true] {
+        let screen = Screen { answer: Some(Box::new(|| "n")), is_redirected, ..Screen::default() };
+        let Ran { out, err, .. } = desk.run_on("push DIR", screen).await;
+        assert_eq!([out, err].map(|text| text.contains("+ /undrift/shared/all")), [true, is_redirected]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_misplaced_folder_and_a_mistyped_prefix_are_pointed_out() {
+    let desk = Desk::new();
+    desk.run("plan DIR").await.ends(Exit::Error).says("write `--dir DIR`");
+    desk.run("plan --prefix /typo").await.says("has no stack with the prefix /typo");
 }

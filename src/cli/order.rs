@@ -1,0 +1,192 @@
+//! The order in which to store several documents. No I/O.
+//!
+//! The function acts on each write as it lands, and a push may be cut short. So a write waits while it
+//! would have undrift do something that neither the old documents nor the new ones ask for: enforce a
+//! rule without its exception, or take an entry for undeclared as it moves between documents.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::diff::{Edit, parsed};
+use crate::declare::{ClusterDeclaration, Documents, Place, to_stored};
+use crate::model::{
+    Declaration, Field, Mode, Origin, Path, Restart, State, Tags, Target, Value, digest, tags_of,
+};
+
+/// In the name of a copy that keeps entries declared while documents swap them.
+const BRIDGE: &str = ".undrift-moving-";
+
+/// Whether this is a copy that a write left behind when it was cut short.
+pub fn is_bridge(name: &str) -> bool {
+    name.contains(BRIDGE)
+}
+
+/// The document that a bridge is a copy of. Any other name stays as it is.
+pub fn bridged(name: &str) -> &str {
+    name.rsplit_once(BRIDGE).map_or(name, |(original, _)| original)
+}
+
+/// What the order can matter to.
+#[derive(Default)]
+pub struct Fleet {
+    /// By id.
+    pub instances: BTreeMap<String, State>,
+    pub clusters: BTreeSet<String>,
+    pub trust_tags: bool,
+}
+
+#[derive(Default)]
+pub struct Order {
+    pub writes: Vec<Edit>,
+    /// The instances and clusters for which no safe order was found.
+    pub exposed: BTreeSet<Target>,
+}
+
+/// The documents on their way from `ends[0]` to `ends[1]`.
+struct Passage<'a> {
+    prefix: &'a str,
+    fleet: &'a Fleet,
+    ends: &'a [Documents; 2],
+    now: Documents,
+    order: Order,
+}
+
+/// `ends` are the documents before and after `edits`.
+pub fn order(prefix: &str, edits: &[Edit], ends: &[Documents; 2], fleet: &Fleet) -> Order {
+    let mut passage = Passage { prefix, fleet, ends, now: ends[0].clone(), order: Order::default() };
+    let mut waiting = Vec::from_iter(edits);
+    waiting.sort_by_key(|edit| (edit.new.is_none(), Place::of(prefix, &edit.name) == Some(Place::Shared)));
+    let mut bridges = Vec::<Edit>::new();
+    while !waiting.is_empty() {
+        let number = waiting.len();
+        waiting.retain(|edit| !passage.attempt(edit));
+        if waiting.len() < number {
+            continue;
+        }
+        // They wait for each other. A copy of one's new text can stand in until both are written.
+        let is_stored = |name: &str| waiting.iter().copied().chain(&bridges).any(|edit| edit.name == name);
+        let copies = waiting.iter().filter_map(|edit| bridge(prefix, edit, &fleet.clusters));
+        match copies.filter(|copy| !is_stored(&copy.name)).find(|copy| passage.attempt(copy)) {
+            Some(copy) => bridges.push(copy),
+            None => {
+                let harmed = passage.harmed_by(waiting[0]);
+                passage.order.exposed.extend(harmed);
+            }
+        }
+    }
+    passage.order.writes.extend(bridges.into_iter().map(|copy| Edit { new: None, ..copy }));
+    passage.order
+}
+
+/// A copy of the edit's new text, if that lists an entry which the old one does not.
+fn bridge(prefix: &str, edit: &Edit, clusters: &BTreeSet<String>) -> Option<Edit> {
+    let text = edit.new.as_deref()?;
+    let [old, new] =
+        [edit.old.as_deref().unwrap_or_default(), text].map(|text| parsed(prefix, &edit.name, text));
+    let gains = clusters.iter().any(|name| {
+        let [old, new] = [&old, &new].map(|one| one.cluster(name).ok().flatten().unwrap_or_default());
+        new.principals().any(|principal| !old.lists(principal))
+    });
+    gains.then(|| Edit { name: format!("{}{BRIDGE}{}", edit.name, digest(text)), old: None, ..edit.clone() })
+}
+
+impl Passage<'_> {
+    /// Makes `edit` the next write, unless that would do harm.
+    fn attempt(&mut self, edit: &Edit) -> bool {
+        let is_safe = self.harmed_by(edit).is_empty();
+        if is_safe {
+            self.set(&edit.name, &edit.new);
+            self.order.writes.push(edit.clone());
+        }
+        is_safe
+    }
+
+    /// What `edit` would harm if it came next, less what is exposed already.
+    fn harmed_by(&mut self, edit: &Edit) -> Vec<Target> {
+        self.set(&edit.name, &edit.new);
+        let Fleet { instances, clusters, .. } = self.fleet;
+        let mut harmed = match Place::of(self.prefix, &edit.name) {
+            Some(Place::Instance(id)) => vec![Target::Instance(id)],
+            Some(Place::Cluster(name)) => vec![Target::Cluster(name)],
+            _ => {
+                let instances = instances.keys().cloned().map(Target::Instance);
+                instances.chain(clusters.iter().cloned().map(Target::Cluster)).collect()
+            }
+        };
+        harmed.retain(|target| !self.order.exposed.contains(target) && self.harms(target));
+        self.set(&edit.name, &edit.old);
+        harmed
+    }
+
+    fn set(&mut self, name: &str, text: &Option<String>) {
+        match text {
+            Some(text) => self.now.insert(self.prefix, name, &to_stored(text)),
+            None => self.now.remove(self.prefix, name),
+        }
+    }
+
+    /// Where a document is broken, nothing is written: so it harms nothing, and asks for nothing.
+    fn harms(&self, target: &Target) -> bool {
+        match target {
+            Target::Instance(id) => self.fleet.instances.get(id).is_some_and(|live| {
+                let tags = tags_of(live);
+                let resolve =
+                    |documents: &Documents| documents.instance(id, &tags, self.fleet.trust_tags).ok();
+                let ends = Vec::from_iter(self.ends.iter().filter_map(resolve));
+                resolve(&self.now).is_some_and(|now| strays(&now, &ends, live))
+            }),
+            Target::Cluster(name) => {
+                let resolve =
+                    |documents: &Documents| documents.cluster(name).ok().map(Option::unwrap_or_default);
+                let ends = Vec::from_iter(self.ends.iter().filter_map(resolve));
+                resolve(&self.now).is_some_and(|now| cluster_strays(&now, &ends))
+            }
+            _ => false,
+        }
+    }
+}
+
+fn is_enforced(origin: &Origin) -> bool {
+    origin.mode == Mode::Enforce && origin.doubt.is_none()
+}
+
+/// What `declaration` would write at `path`, if anything. An inner `None` is a removal.
+fn wanted<'a>(declaration: &'a Declaration, path: &Path) -> Option<Option<&'a Value>> {
+    let Declaration { values, exact, required_tags, selecting_tags, .. } = declaration;
+    let is_spared = path.field == Field::Tags
+        && (required_tags.contains_key(path.key()) || selecting_tags.contains(path.key()));
+    let (origin, value) = match values.get(path) {
+        Some(declared) => (&declared.origin, declared.value.as_ref()),
+        None => (exact.get(&path.field).filter(|_| !is_spared)?, None),
+    };
+    (is_enforced(origin) && !declaration.ignores(path)).then_some(value)
+}
+
+/// Whether `now` would write something that none of `ends` would.
+fn strays(now: &Declaration, ends: &[Declaration], live: &State) -> bool {
+    let presence = |declaration: &Declaration| {
+        let presence = declaration.presence.as_ref().filter(|presence| is_enforced(&presence.origin))?;
+        Some((presence.present, presence.expires))
+    };
+    let strays_at = |path: &Path| {
+        let restarts = |one: &Declaration| path.field.row().needs_stop && one.restart != Restart::Never;
+        let agrees =
+            |end: &Declaration| wanted(end, path) == wanted(now, path) && (restarts(end) || !restarts(now));
+        wanted(now, path).is_some() && !ends.iter().any(agrees)
+    };
+    let declared = ends.iter().chain([now]).flat_map(|one| one.values.keys());
+    declared.chain(live.keys()).any(strays_at)
+        || (presence(now).is_some() && ends.iter().all(|end| presence(end) != presence(now)))
+}
+
+fn cluster_strays(now: &ClusterDeclaration, ends: &[ClusterDeclaration]) -> bool {
+    let deletes = |one: &ClusterDeclaration| one.undeclared_origin.as_ref().is_some_and(is_enforced);
+    let strays_on = |principal: &str| {
+        if !now.lists(principal) {
+            return !ends.iter().any(|end| !end.lists(principal) && (deletes(end) || !deletes(now)));
+        }
+        let entry = |one: &ClusterDeclaration| one.entry(principal, &Tags::new(), false);
+        strays(&entry(now), &Vec::from_iter(ends.iter().map(entry)), &State::new())
+    };
+    let listed = BTreeSet::from_iter(ends.iter().chain([now]).flat_map(ClusterDeclaration::principals));
+    (deletes(now) && !ends.iter().any(deletes)) || listed.into_iter().any(strays_on)
+}
