@@ -113,6 +113,10 @@ def main() -> int:
         shutil.copytree(
             ROOT, scratch, ignore=shutil.ignore_patterns(".*", "target"), copy_function=shutil.copy
         )
+        # Only the simulation is built again for each guard.
+        (scratch / "tests/it/main.rs").write_text("mod simulation;\nmod world;\n")
+        for program in (scratch / "src/bin").glob("*.rs"):
+            program.write_text("fn main() {}\n")
         noticed = [remove(scratch, name) for name in names]
     return 0 if all(noticed) else 1
 

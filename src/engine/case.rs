@@ -32,6 +32,8 @@ pub(super) struct Case {
     pub fault: Option<Fault>,
     pub retry: bool,
     pub look_again: bool,
+    /// Another invocation made the same repairs at the same moment, and announces them.
+    pub is_repeat: bool,
 }
 
 /// A record as the table has it, and ours as it was when the two last agreed.
@@ -60,6 +62,7 @@ impl Case {
             kept: None,
             fault: None,
             retry: false,
+            is_repeat: false,
         }
     }
 
@@ -225,7 +228,8 @@ impl Run<'_> {
             failures
         };
         // Beside the writes, so that it delays none of them and is there before their echoes.
-        let (failures, _) = tokio::join!(biased; writing, self.save(&ask.target, record, kept));
+        let (failures, saved) = tokio::join!(biased; writing, self.save(&ask.target, record, kept));
+        case.is_repeat = saved == Ok(true);
 
         for failure in &failures {
             case.suffer(failure);
@@ -239,19 +243,24 @@ impl Run<'_> {
         }
     }
 
+    /// Says whether another invocation had just recorded the same repairs.
     pub async fn save(
         &self,
         target: &Target,
         record: &Record,
         kept: &mut Option<Kept>,
-    ) -> Result<(), Failure> {
-        let Some(Kept { stored, base }) = kept else { return Ok(()) };
-        if record != base && !self.options.preview {
-            let merged =
-                self.closing.update(&record_key(target), stored, |current| current.merge(base, record)).await;
+    ) -> Result<bool, Failure> {
+        let is_due = |kept: &&mut Kept| *record != kept.base && !self.options.preview;
+        let Some(Kept { stored, base }) = kept.as_mut().filter(is_due) else { return Ok(false) };
+        let merge = |current: &mut Record| {
+            let is_repeat = current.anticipates(base, record);
+            current.merge(base, record);
+            is_repeat
+        };
+        let merged = self.closing.update(&record_key(target), stored, merge).await;
+        let is_repeat =
             merged.inspect_err(|failure| self.engine.complain("a record could not be saved", failure))?;
-            base.clone_from(record);
-        }
-        Ok(())
+        base.clone_from(record);
+        Ok(is_repeat)
     }
 }

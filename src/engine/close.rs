@@ -97,7 +97,7 @@ impl Run<'_> {
         if !self.options.preview {
             let announced =
                 Vec::from_iter(cases.iter().zip(&reports).map(|(case, report)| self.standing(case, report)));
-            let mut news = Vec::new();
+            let (mut news, mut untold) = (Vec::new(), Vec::new());
             for ((case, report), standing) in cases.iter().zip(&reports).zip(&announced) {
                 let is_new =
                     standing.as_ref().is_some_and(|standing| !standing.is_subset(&case.record.announced));
@@ -105,11 +105,13 @@ impl Run<'_> {
                     is_new || report.changes.iter().any(|change| change.outcome == Outcome::Corrected);
                 self.tally(case, report, is_news);
                 news.extend(is_news.then_some(report));
+                let is_told = case.is_repeat && case.restarted.is_empty() && !is_new;
+                untold.extend((is_news && !is_told).then_some(report));
             }
             let wakes = Vec::from_iter(cases.iter().map(|case| self.follow(case)));
             let lines = together(cases.iter().map(|case| self.keep_line(case)));
             let (is_posted, is_announced, ..) =
-                tokio::join!(self.post(), self.announce(&news), self.chronicle(&news), lines);
+                tokio::join!(self.post(), self.announce(&untold), self.chronicle(&news), lines);
 
             cases.iter().filter(|_| is_posted && is_announced).for_each(|case| self.note_look(case));
             // Only now, so that a crash repeats a message or a finding and never loses one.

@@ -72,7 +72,7 @@ impl Restarts {
             plan.hold(
                 Drift::needs_stop,
                 Reason::RestartsHalted,
-                format!("restarts are halted, since {why}. Run `undrift resume`"),
+                format!("restarts are halted, since {why}. Run `undrift resume --restarts`"),
             );
         } else if self.journals.len() >= most {
             plan.hold(
@@ -250,7 +250,7 @@ impl Tried {
                 |drift: &Drift| drift.path.to_string() == *path && drift.change().desired == tried.desired;
             let rested = tried.at + REST;
             let message = if !tried.worked {
-                "a restart for this value failed: change the value, or run `undrift resume` to try again"
+                "a restart for this value failed: change the value, or run `undrift resume --restarts` to try again"
                     .into()
             } else if now < rested {
                 format!(

@@ -217,6 +217,21 @@ impl Record {
         None
     }
 
+    /// Whether another invocation has put in `self` every repair that led from `base` to `ours`, and
+    /// knows as much of who caused it.
+    pub fn anticipates(&self, base: &Self, ours: &Self) -> bool {
+        let is_new = |path: &String, repair: &Repair| {
+            base.repairs.get(path).is_none_or(|earlier| earlier.at < repair.at)
+        };
+        ours.repairs.iter().filter(|(path, repair)| is_new(path, repair)).all(|(path, repair)| {
+            self.repairs.get(path).is_some_and(|theirs| {
+                (theirs.count, &theirs.value, &theirs.refusal) == (repair.count, &repair.value, &None)
+                    && is_new(path, theirs)
+                    && (repair.rival.is_none() || repair.rival == theirs.rival)
+            })
+        })
+    }
+
     /// Makes to `self` the changes that led from `base` to `ours`, keeping what another invocation
     /// has changed meanwhile.
     pub fn merge(&mut self, base: &Self, ours: &Self) {

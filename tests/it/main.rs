@@ -7,6 +7,7 @@ mod field_reports;
 mod fields;
 mod findings;
 mod handler;
+mod promises;
 mod restarts;
 mod routing;
 mod sandbox;

@@ -231,6 +231,19 @@ async fn a_shard_that_cannot_be_recorded_breeds_no_other_shards() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn two_invocations_that_make_one_repair_at_once_announce_it_once() {
+    let simulation = Simulation::new(1, &[], 1);
+    let sandbox = &simulation.world.sandbox;
+    simulation.declare(&places(&instance(1))[1], Document::of_instance(facts([("monitoring", "false")])));
+    simulation.perform(&set(&instance(1), "monitoring", Some("true"))).await;
+    let event = sandbox.take_events().remove(0);
+
+    let pump = &simulation.world.pump;
+    tokio::join!(pump.invoke(event.clone()), pump.invoke(event));
+    assert_eq!((simulation.oracle().writes.len(), sandbox.take_notifications().len()), (2, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_call_to_the_table_is_tried_three_times_and_not_again_by_the_sdk() {
     let simulation = Simulation::new(1, &[], 0);
     let outage = simulation.world.sandbox.inject(Fault::new(Effect::ServerError).on("dynamodb:*"));

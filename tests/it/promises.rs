@@ -1,0 +1,25 @@
+//! docs/promises.md names only tests that exist.
+
+use std::path::Path;
+
+use walkdir::WalkDir;
+
+#[test]
+fn each_promise_names_tests_and_each_of_them_exists() {
+    let tests = WalkDir::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it"));
+    let files = Vec::from_iter(tests.into_iter().map(|file| file.unwrap().into_path()));
+    let exists = |(module, name): (&str, &str)| {
+        let mut sources = files.iter().filter(|file| file.ends_with(format!("{module}.rs")));
+        sources.any(|file| std::fs::read_to_string(file).unwrap().contains(&format!("fn {name}()")))
+    };
+
+    let sections = include_str!("../../docs/promises.md").split("\n## ");
+    let promises = Vec::from_iter(sections.filter(|text| text.starts_with(|c: char| c.is_ascii_digit())));
+    assert_eq!(promises.len(), 11);
+    for promise in promises {
+        let named =
+            Vec::from_iter(promise.split('`').skip(1).step_by(2).filter_map(|code| code.split_once("::")));
+        assert!(!named.is_empty(), "{promise}");
+        named.into_iter().for_each(|test| assert!(exists(test), "{test:?} does not exist"));
+    }
+}
