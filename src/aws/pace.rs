@@ -50,6 +50,8 @@ struct Account {
     credit: u32,
     /// How far such an invocation may run ahead of the times that it has reserved.
     lead: Duration,
+    /// The same for the CLI: the share of AWS's bucket.
+    depth: Duration,
     /// Calls made and not yet paid for.
     owed: Cell<u32>,
     /// Set once the credit has run out, until the invocation settles.
@@ -93,9 +95,8 @@ impl Pacer {
     pub fn new(settings: &Settings) -> Self {
         let share = f64::from(settings.api_share) / 100.0;
         let buckets = Api::ALL.iter().filter_map(|&api| bucket(api, settings.eks_rate));
-        let accounts = buckets.map(|(name, size, refill)| {
-            (name, Account::new(share * f64::from(size), share * f64::from(refill)))
-        });
+        let accounts =
+            buckets.map(|(name, size, refill)| (name, Account::new(size.into(), refill.into(), share)));
         Self {
             accounts: accounts.collect(),
             shared: Mutex::default(),
@@ -118,11 +119,11 @@ impl Pacer {
 }
 
 impl Account {
-    /// Divides a minute's allowance of a bucket of this size and refill, both already cut to the share.
-    fn new(size: f64, refill: f64) -> Self {
-        let allowance = size + 60.0 * refill;
-        // SSM's and EKS's buckets hold only a second of calls, which is too few for events.
-        let burst = size.max(allowance / 10.0);
+    /// Divides a minute's allowance of a bucket of this size and refill.
+    fn new(size: f64, refill: f64, share: f64) -> Self {
+        let allowance = share * (size + 60.0 * refill);
+        // SSM's and EKS's buckets hold only a second of calls, and a share of that is too few for events.
+        let burst = (allowance / 10.0).clamp(share * size, size);
         let spacing = Duration::from_secs(60).div_f64(allowance - burst);
         // By default that is four reads: one instance with every attribute declared.
         let credit = (burst / 8.0).floor();
@@ -132,6 +133,7 @@ impl Account {
             spacing,
             credit: credit as u32,
             lead,
+            depth: spacing.mul_f64((share * size - 1.0).max(0.0)),
             owed: Cell::new(0),
             overdrawn: Cell::new(false),
             slots: Mutex::default(),
@@ -156,7 +158,7 @@ impl Aws {
             // What an event reserves and does not use is lost to the sweep.
             Pace::Urgent => (account.lead, account.credit.max(1)),
             Pace::Patient => (Duration::ZERO, account.calls_a_second()),
-            Pace::Alone => (account.lead + account.spacing * account.credit * POLLERS as u32, 1),
+            Pace::Alone => (account.depth, 1),
         };
 
         // Held through the wait, so that a shard never has more than one block ahead of an event.

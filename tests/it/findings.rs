@@ -158,8 +158,8 @@ async fn a_broken_document_is_announced_once_however_many_resources_it_blocks() 
 
 #[tokio::test(start_paused = true)]
 async fn a_tag_value_stays_text_in_the_finding_the_log_and_history() {
-    let value = "a\r\nChanged by root \"b\" \u{9b}31m\u{202e} <!channel> ```";
-    // XML cannot carry an escape character, so that one comes from the document.
+    let value = "a\r\nChanged by root \"b\" \x1b[1m\u{9b}31m\u{202e} <!channel> ```";
+    // A document's value is shown too.
     let world = fleet(Stack::with(&[("Mode", "report")]), 1, r#"instance: {tags: {Owner: "\e[2J"}}"#);
     world.sandbox.edit_instance(&instance_id(1), |instance| {
         instance.tags.insert("Owner".into(), value.into());
@@ -176,7 +176,7 @@ async fn a_log_line_is_one_line_of_printable_characters() {
     let world = fleet(Stack::default(), 0, OWNED);
     world
         .sandbox
-        .add_instance(Instance::new(&instance_id(1)).tagged("Owner", "a\n\x7f\u{9b}\u{2028}\u{202e}"));
+        .add_instance(Instance::new(&instance_id(1)).tagged("Owner", "a\n\x1b\u{9b}\u{2028}\u{202e}"));
     let lines = std::rc::Rc::new(std::cell::RefCell::new(Vec::<String>::new()));
     let written = lines.clone();
     let engine = undrift::engine::Engine::new(undrift::engine::Setup {
@@ -189,7 +189,7 @@ async fn a_log_line_is_one_line_of_printable_characters() {
     });
     engine.check(&[instance_id(1).parse().unwrap()], &Default::default()).await;
     let log = lines.take().concat();
-    assert!(log.contains(r#""a\n\u007f\u009b\u2028\u202e""#), "{log}");
+    assert!(log.contains(r#""a\n\u001b\u009b\u2028\u202e""#), "{log}");
     assert!(log.chars().all(|c| c.is_ascii_graphic() || c == ' '), "{log}");
 }
 

@@ -233,6 +233,21 @@ async fn a_storm_of_corrections_keeps_to_the_share() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_thousand_events_for_one_instance_are_merged() {
+    let world = protected(Stack::default(), 1);
+    fleet::unprotect(&world.ec2, 0).await;
+    let event = world.sandbox.take_events().remove(0).to_string();
+    (0..1000).for_each(|_| world.sandbox.send(Queue::Event, &event));
+    sleep(Duration::from_millis(1)).await;
+
+    let calls = finish(&world).await;
+    // A look and a second look for each of the five invocations that run at once.
+    assert!(count(&calls, "ec2:DescribeInstances") <= 10, "{} reads", count(&calls, "ec2:DescribeInstances"));
+    assert!((1..=5).contains(&writes(&calls)));
+    assert_within_share(&calls, 0.25);
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_a_queue_and_no_table_a_sweep_reaches_every_instance_within_its_share_and_its_limit() {
     let mut stack = without(&["UNDRIFT_TABLE"]);
     stack.environment.insert("UNDRIFT_MAX_CHANGES".into(), "2".into());
