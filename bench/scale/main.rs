@@ -128,14 +128,14 @@ async fn sweeps(verdicts: &mut Verdicts, large: Fleet) {
             let (made, most) = (ec2.map(|(_, count)| count).sum::<usize>(), instances / 200);
             verdicts.judge(made <= most, format!("{made} EC2 calls, of at most {most}"));
         }
-        // Other work on the machine only ever adds, and adds most to a short run.
+        // A short run is at the mercy of other work on the machine.
         let mut runs = vec![cpu(&work)];
-        while runs.len() < 7 && runs.iter().sum::<f64>() < 3.0 {
+        while runs.len() < 10 && runs.iter().sum::<f64>() < 5.0 {
             runs.push(cpu(&Rig::sweeping(fleet).finish().await.1));
         }
-        let least = runs.iter().copied().fold(f64::MAX, f64::min);
-        println!("  CPU {least:.3} s in the quickest of {} runs", runs.len());
-        cpus.insert(size, least);
+        let mean = runs.iter().sum::<f64>() / runs.len() as f64;
+        println!("  CPU {mean:.3} s, the mean of {} runs", runs.len());
+        cpus.insert(size, mean);
     }
     verdicts.begin("CPU for ten times the (instances, clusters), which may be twelve times as much".into());
     for [small, large] in tenfold {

@@ -37,7 +37,7 @@ async fn three_hundred_instances_and_two_hundred_entries_go_from_import_to_enfor
     tokio::time::sleep(Duration::from_secs(60)).await;
     desk.sandbox.take_calls();
     desk.run("push DIR --yes").await.ends(Exit::Well);
-    assert_eq!(desk.sandbox.take_writes().iter().find(|call| call.outcome != Outcome::Done), None);
+    assert_eq!(desk.sandbox.take_calls().iter().find(|call| call.outcome != Outcome::Done), None);
     desk.ec2.delete_tags().resources(instance_id(7)).send().await.unwrap();
     let team = desk.eks.delete_access_entry().cluster_name("prod").principal_arn(role_arn("team-9"));
     team.send().await.unwrap();
