@@ -38,7 +38,7 @@ pub use self::ec2::Selection;
 pub use self::failure::{Failure, Fault};
 pub use self::lambda::function_config;
 pub use self::operator::operator_config;
-pub use self::pace::Pace;
+pub use self::pace::{POLLERS, Pace};
 pub use self::sns::Notification;
 pub use self::ssm::{Parameter, Sealing};
 pub use self::store::{Item, Key, Rows, Stored};

@@ -27,7 +27,7 @@ pub enum Pace {
 }
 
 /// The event queue's `MaximumConcurrency`: so many invocations can be using their credit at once.
-const POLLERS: f64 = 5.0;
+pub const POLLERS: f64 = 5.0;
 
 /// A reserved call that is this late is given up, or an idle spell would end in a burst.
 const LAPSE: Duration = Duration::from_millis(500);

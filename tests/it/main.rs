@@ -15,4 +15,5 @@ mod scale;
 mod shorthand;
 mod simulation;
 mod template;
+mod upgrade;
 mod world;

@@ -284,3 +284,9 @@ fn the_docs_give_each_parameter_with_its_default() {
         assert!(page.contains(&format!("| `{name}` | {default} |")), "{name} = {default}");
     }
 }
+
+#[test]
+fn the_share_of_api_rates_allows_for_as_many_pollers_as_the_event_queue_has() {
+    let events = Stack::default().sources.into_iter().find(|source| source.queue == Queue::Event).unwrap();
+    assert_eq!(events.concurrency as f64, undrift::aws::POLLERS);
+}

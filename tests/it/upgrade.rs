@@ -1,0 +1,115 @@
+//! What a release left in the table and the queues opens, whole, in every later one.
+//!
+//! Each file in `stored/` is a stack caught in mid-work. None is ever edited: a new version of a
+//! format adds a file, which `cargo test record_a_stack -- --ignored` writes as `new.json`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use undrift::model::Reason;
+use undrift::sandbox::{Instance, Queue, START, Schedule, State, instance_id};
+
+use crate::shorthand::*;
+use crate::world::World;
+
+const RESTARTED: usize = 1;
+const STOPPING: usize = 2;
+const IN_LINE: usize = 3;
+const PAUSED: usize = 4;
+
+const CAUGHT_AFTER: Duration = Duration::from_secs(600);
+const TAGGED: &str = "{match: {instances: ['*']}, instance: {tags: {env: prod}}}";
+
+fn folder() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/it/stored")
+}
+
+fn account() -> World {
+    let world = World::new().with_cluster([]).declaring("");
+    (RESTARTED..=PAUSED).for_each(|n| world.sandbox.add_instance(Instance::new(&instance_id(n))));
+    world
+}
+
+fn resize(world: &World, n: usize) {
+    world.declare(
+        &format!("instances/{}", instance_id(n)),
+        "{restart: always, instance: {instanceType: t3.small}}",
+    );
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "writes a file"]
+async fn record_a_stack_in_mid_work() {
+    let world = account();
+    resize(&world, RESTARTED);
+    world.pump.fire(Schedule::Sweep);
+    world.pump.run_for(CAUGHT_AFTER).await;
+    world
+        .operator()
+        .pause(&instance_id(PAUSED).parse().unwrap(), START + minutes(120), "incident")
+        .await
+        .unwrap();
+    [STOPPING, IN_LINE].into_iter().for_each(|n| resize(&world, n));
+    world.edit("shared/all", TAGGED).await;
+    world.pump.run_for(Duration::from_secs(5)).await;
+
+    let messages =
+        Vec::from_iter(world.sandbox.messages(Queue::Event).into_iter().map(|message| message.body));
+    let lines = |values: Vec<Value>| Vec::from_iter(values.iter().map(Value::to_string)).join(",\n");
+    let (items, messages) =
+        (lines(world.sandbox.items("")), lines(messages.iter().map(|body| json!(body)).collect()));
+    fs::write(
+        folder().join("new.json"),
+        format!("{{\"items\": [\n{items}\n], \"messages\": [\n{messages}\n]}}\n"),
+    )
+    .unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_work_of_an_earlier_release_is_carried_to_its_end() {
+    let files = Vec::from_iter(fs::read_dir(folder()).unwrap().map(|file| file.unwrap().path()));
+    assert!(!files.is_empty());
+    for file in files {
+        let stored: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+        let world = account();
+        world.pump.run_for(CAUGHT_AFTER + minutes(1)).await;
+        (RESTARTED..=IN_LINE).for_each(|n| resize(&world, n));
+        world.declare("shared/all", TAGGED);
+        world.sandbox.add_instance(Instance::new(&instance_id(STOPPING)).stopped());
+        stored["items"].as_array().unwrap().iter().for_each(|item| world.sandbox.add_item(item.clone()));
+        stored["messages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .for_each(|body| world.sandbox.send(Queue::Event, body.as_str().unwrap()));
+
+        let operator = world.operator();
+        let vitals = operator.vitals().await.unwrap();
+        assert!(vitals.sweeps.finished.is_some() && vitals.pulse.event.is_some(), "{file:?}");
+        assert!(operator.history(START, |_| true).await.unwrap().len() >= 5, "{file:?}");
+
+        world.pump.set_schedule(Schedule::Tick, true);
+        world.pump.run_for(minutes(60)).await;
+        for n in [STOPPING, IN_LINE] {
+            let instance = world.sandbox.instance(&instance_id(n));
+            assert_eq!(
+                (instance.state, instance.instance_type.as_str()),
+                (State::Running, "t3.small"),
+                "{file:?}"
+            );
+        }
+        assert_eq!(
+            reasons(&world.plan(&instance_id(RESTARTED)).await),
+            [("instanceType", Reason::RestartTried)],
+            "{file:?}"
+        );
+        let is_tagged = || world.sandbox.instance(&instance_id(PAUSED)).tags.contains_key("env");
+        assert!(!is_tagged(), "{file:?}: the pause was lost");
+        world.pump.run_for(minutes(60)).await;
+        assert!(is_tagged(), "{file:?}: the wait for the pause's end was lost");
+        assert_eq!(actions(&world.sweep().await).last(), Some(&"CreateAccessEntry"), "{file:?}");
+        assert_eq!(world.take_log().into_iter().find(|line| line["level"] == "ERROR"), None, "{file:?}");
+    }
+}
