@@ -111,7 +111,7 @@ Resources:
       Handler: bootstrap
       Runtime: provided.al2023
       Architectures: [!Ref Architecture]
-      MemorySize: 256
+      MemorySize: 512
       Timeout: 120
       Role: !GetAtt Role.Arn
       LoggingConfig:

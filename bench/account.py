@@ -44,18 +44,18 @@ class Account:
             "UNDRIFT_CALL_TIMEOUT": "15",
         }
 
-    def launch(self, count: int = 1) -> list[str]:
-        """Instances that are as declared."""
+    def launch(self) -> str:
+        """An instance that is as declared."""
         tags = [{"Key": "Managed", "Value": "true"}, {"Key": "Owner", "Value": "platform"}]
         launched = self.ec2.run_instances(
             ImageId=self.image,
             InstanceType="t3.micro",
-            MinCount=count,
-            MaxCount=count,
+            MinCount=1,
+            MaxCount=1,
             MetadataOptions={"HttpTokens": "required"},
             TagSpecifications=[{"ResourceType": "instance", "Tags": tags}],
         )
-        return [instance["InstanceId"] for instance in launched["Instances"]]
+        return str(launched["Instances"][0]["InstanceId"])
 
     def drift(self, instances: Sequence[str]) -> None:
         for instance in instances:

@@ -46,15 +46,15 @@ class Scene:
 
     def correct(self, running: Running) -> Cost:
         """On a new instance, since undrift slows a field that keeps drifting back."""
-        instances = self.account.launch()
-        self.account.drift(instances)
-        cost = running.send(event("ec2-delete-tags", *instances))
-        self.account.check_repaired(instances)
+        instance = self.account.launch()
+        self.account.drift([instance])
+        cost = running.send(event("ec2-delete-tags", instance))
+        self.account.check_repaired([instance])
         return cost
 
     def confirm(self, running: Running) -> Cost:
         """An event about an instance that is in sync, and any re-check that it asks for, not delayed."""
-        cost = running.send(event("ec2-delete-tags", *self.account.launch()))
+        cost = running.send(event("ec2-delete-tags", self.account.launch()))
         for message in queued(cost.calls):
             cost += running.send(message)
         assert cost.calls, f"{running.program.name} did not look"
@@ -167,20 +167,20 @@ def trips(bench: Bench) -> None:
 def quiet(bench: Bench) -> None:
     with bench.scene() as scene, scene.warm([bench.undrift]) as [running]:
         # It has drifted, so that a look at it would end in a write.
-        instances = scene.account.launch()
-        scene.account.drift(instances)
-        unrelated = running.send(event("unrelated/ec2-create-snapshot", *instances))
+        instance = scene.account.launch()
+        scene.account.drift([instance])
+        unrelated = running.send(event("unrelated/ec2-create-snapshot", instance))
         bench.table.add("Calls for an unrelated event", calls({UNDRIFT: [unrelated]}), Target(0))
 
-        echo = event("ec2-modify-metadata-options", *instances)
+        echo = event("ec2-modify-metadata-options", instance)
         echo["detail"]["userIdentity"]["sessionContext"]["sessionIssuer"]["arn"] = ROLE
         bench.table.add("Calls for undrift's own echo", calls({UNDRIFT: [running.send(echo)]}), Target(0))
 
 
 def sweep(bench: Bench) -> None:
     with bench.scene() as scene:
-        fleet = [instance for _ in range(FLEET // 50) for instance in scene.account.launch(50)]
-        untouched = iter(fleet)
+        # One at a time, since moto fills a page with reservations, however large.
+        untouched = iter([scene.account.launch() for _ in range(FLEET)])
         for count in (0, DRIFTED):
             costs: dict[str, list[Cost]] = {UNDRIFT: [], CUSTODIAN: []}
             peaks: dict[str, list[float]] = {UNDRIFT: [], CUSTODIAN: []}
