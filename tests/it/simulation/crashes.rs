@@ -1,9 +1,10 @@
 //! Every crash point: the invocation dies before and after each call in turn, or a write's reply is lost.
 //!
-//! A death leaves behind only the writes that came before it. So the usual run has each invocation die
-//! before its first call and after each write, and `UNDRIFT_EVERY_CALL=1` tries the points between too.
+//! A death leaves behind only the writes that came before it. So the usual run has the invocation die
+//! before each write to a resource and after each write that matters later, and loses the replies of
+//! the former. `UNDRIFT_EVERY_CALL=1` tries every point.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use undrift::sandbox::{Call, Effect, Fault, NoCapacity};
 
@@ -47,13 +48,12 @@ impl Scenario {
     fn survive(&self) -> BTreeMap<Resource, Facts> {
         let (expected, calls) = simulate(self.run(None)).unwrap_or_else(|it| panic!("with no crash: {it:?}"));
         let mut points = 0;
-        let (is_thorough, mut begun) = (std::env::var_os("UNDRIFT_EVERY_CALL").is_some(), BTreeSet::new());
+        let is_thorough = std::env::var_os("UNDRIFT_EVERY_CALL").is_some();
         for (nth, call) in (1..).zip(&calls) {
-            let is_first = begun.insert(call.invocation);
             let effects = [
-                (Effect::KillBefore, is_thorough || is_first),
-                (Effect::KillAfter, is_thorough || call.write),
-                (Effect::DropReply, call.write),
+                (Effect::KillBefore, is_thorough || call.is_resource_write()),
+                (Effect::KillAfter, is_thorough || is_read_again(call)),
+                (Effect::DropReply, (is_thorough && call.write) || call.is_resource_write()),
             ];
             for (effect, _) in effects.into_iter().filter(|(_, is_tried)| *is_tried) {
                 let point = format!("crash point {effect:?} at call {nth}, {}", call.action);
@@ -66,6 +66,12 @@ impl Scenario {
         assert!(!expected.2, "a restart is still open");
         expected.0
     }
+}
+
+/// Whether it is a write that a later decision can depend on.
+fn is_read_again(call: &Call) -> bool {
+    let is_aside = ["budget", "history", "pulse"].iter().any(|item| call.params["Item"]["pk"]["S"] == *item);
+    call.write && call.service != "sns" && !is_aside
 }
 
 fn resize(_: &Simulation) -> Action {

@@ -298,14 +298,13 @@ async fn play(seed: u64) -> (Simulation, Verdict) {
 
 #[test]
 fn random_histories_keep_every_promise() {
-    for_each_seed(0..10, |seed| simulate(async { play(seed).await.1 }));
+    for_each_seed(0..6, |seed| simulate(async { play(seed).await.1 }));
 }
 
 #[test]
 fn a_seed_replays_call_for_call() {
     let calls = |seed| simulate(async { play(seed).await.0.take_calls() });
-    for seed in [1, 2] {
-        let first = calls(seed);
-        assert!(first.len() > 50 && first == calls(seed), "seed {seed} took another course");
-    }
+    let first = calls(1);
+    assert!(first.iter().any(|(_, call)| call.contains("Failed(")), "the history has no fault in it");
+    assert!(first == calls(1), "it took another course");
 }

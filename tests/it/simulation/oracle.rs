@@ -16,7 +16,8 @@ use super::facts::{
 };
 
 const GRACE: Duration = Duration::from_secs(600);
-const BOOTSTRAP: Duration = Duration::from_secs(300);
+/// Five minutes, from a launch time that EC2 gives to the second.
+const BOOTSTRAP: Duration = Duration::from_secs(299);
 const PROTECTIONS: [(&str, &str); 3] = [
     ("disableApiTermination", "true"),
     ("disableApiStop", "true"),
