@@ -10,8 +10,8 @@ use super::failure::found;
 use super::{Api, Aws, Failure, Fault, Page, timestamp};
 use crate::model::{Field, Instance, InstanceType, Path, Power, Secret, State, Trait, Value};
 
-/// Half of the most that EC2 allows: a page is held in memory as XML, SDK structs and our own.
-const PAGE: i32 = 500;
+/// A quarter of the most that EC2 allows: a page is held in memory as XML, SDK structs and our own.
+const PAGE: i32 = 250;
 
 /// EC2 takes no more filter values in one call.
 const FILTER_VALUES: usize = 200;

@@ -19,6 +19,8 @@ pub struct Document {
     pub layer: Layer,
     pub entries: Vec<Entry>,
     pub undeclared: Option<Undeclared>,
+    /// Only a shared document has one.
+    pub selector: Option<Selector>,
 }
 
 impl Document {
@@ -30,15 +32,15 @@ impl Document {
         root.optional("version", settings::version)?;
         check_keys(&root, place, None)?;
 
-        let (kind, rank, by_tag) = match place {
-            Place::Instance(_) => (Kind::Instance, Rank::Own, false),
-            Place::Cluster(_) => (Kind::Entry, Rank::Own, false),
+        let (kind, rank, selector) = match place {
+            Place::Instance(_) => (Kind::Instance, Rank::Own, None),
+            Place::Cluster(_) => (Kind::Entry, Rank::Own, None),
             Place::Shared => {
                 let selector = Selector::read(&root)?;
                 let priority =
                     root.optional("priority", |node, name| node.number(name, i32::MIN..=i32::MAX))?;
                 let kind = if selector.may_select_clusters() { Kind::Entry } else { Kind::Instance };
-                (kind, Rank::Shared(priority.unwrap_or(0)), selector.selects_by_tag())
+                (kind, Rank::Shared(priority.unwrap_or(0)), Some(selector))
             }
         };
         check_keys(&root, place, Some(kind))?;
@@ -48,10 +50,11 @@ impl Document {
         let trusts_match = root.optional("trustMatch", Node::flag)?.unwrap_or(false);
         let entries = entry::read_all(&root, &layer)?;
         if kind == Kind::Instance {
+            let by_tag = selector.as_ref().is_some_and(Selector::selects_by_tag);
             read_instance(&root, by_tag && !trusts_match, &mut layer)?;
         }
         let undeclared = root.optional("undeclared", |node, name| node.word(name, settings::UNDECLARED))?;
-        Ok(Self { layer, entries, undeclared })
+        Ok(Self { layer, entries, undeclared, selector })
     }
 }
 

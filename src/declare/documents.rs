@@ -77,7 +77,9 @@ impl Documents {
                 self.clusters.entry(cluster).or_default().insert(parameter_name.into(), Arc::new(parameter));
             }
             Place::Shared => {
-                self.shared.insert(parameter_name.into(), Arc::new((Selector::of(text), parameter)));
+                let sound = parameter.document.as_ref().ok().and_then(|document| document.selector.clone());
+                let selector = sound.unwrap_or_else(|| Selector::of(text));
+                self.shared.insert(parameter_name.into(), Arc::new((selector, parameter)));
             }
         }
     }

@@ -7,7 +7,7 @@ use super::yaml::{self, Fault, Node, Parsed};
 use super::{from_stored, settings};
 use crate::model::{Kind, Tags};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Selector {
     /// `None` where the document cannot be read far enough to tell.
     kind: Option<Kind>,
@@ -17,7 +17,7 @@ pub struct Selector {
     excludes: Vec<Condition>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 enum Condition {
     /// The instance's id or the cluster's name is one of these.
     Name(Vec<WildMatch>),
