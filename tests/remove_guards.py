@@ -57,7 +57,6 @@ GUARDS = {
     "fight": Removal(
         "src/engine/case.rs", {"record.slow(plan, &ask.prompt, now);": ""}, ["rivals::writes_per_hour"]
     ),
-    "hop-limit": Removal("src/engine/post.rs", {"MOST_HOPS: u32 = 12": "MOST_HOPS: u32 = 1000"}, [HISTORIES]),
     "last-admin": Removal(
         "src/engine/entries.rs", {"cluster.guard_admin(writer, entry, case).await?;": ""}, [HISTORIES]
     ),

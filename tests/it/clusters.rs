@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use undrift::engine::Options;
 use undrift::model::{Reason, Status};
-use undrift::sandbox::{Cluster, Effect, Entry, Fault, START, Schedule, role_arn};
+use undrift::sandbox::{Cluster, Effect, Entry, Fault, LOOP_LIMIT, START, Schedule, role_arn};
 
 use crate::shorthand::*;
 use crate::world::World;
@@ -351,4 +352,20 @@ async fn an_eks_capability_keeps_its_entry_and_its_policies() {
         reasons(&world.plan("cluster/prod").await),
         [("state", Reason::Lockout), ("accessPolicies.AmazonEKSArgoCDPolicy", Reason::Lockout)]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_wait_for_the_lease_goes_through_the_ledger_before_lambda_would_cut_its_chain() {
+    let world = World::new().with_cluster([Entry::new(DEV)]).declaring("");
+    world.pump.set_schedule(Schedule::Tick, true);
+    let lease = json!({"until": START + minutes(20), "demoted": {}}).to_string();
+    let item = json!({"pk": {"S": "cluster/prod"}, "sk": {"S": "lease"}, "v": {"N": "1"}, "rev": {"S": "other"}, "data": {"S": lease}});
+    world.sandbox.add_item(item);
+    world.associate(DEV, EDIT, &[]).await;
+
+    world.pump.run_for(minutes(20) - Duration::from_secs(1)).await;
+    assert_eq!(world.take_writes(), NONE);
+    world.pump.run_for(minutes(6)).await;
+    assert_eq!(actions(&world.take_writes()), ["DisassociateAccessPolicy"]);
+    assert!((12..LOOP_LIMIT).contains(&world.pump.chains().greatest_depth), "{:?}", world.pump.chains());
 }
