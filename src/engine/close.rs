@@ -131,10 +131,7 @@ impl Run<'_> {
             together(saves).await;
         }
         if self.caller != Caller::Queue {
-            let shown = cases
-                .into_iter()
-                .zip(reports)
-                .filter(|(_, report)| !self.is_unremarkable(report, Status::Unmanaged));
+            let shown = cases.into_iter().zip(reports).filter(|(_, report)| !self.goes_unmentioned(report));
             let checked = shown.map(|(case, report)| Checked {
                 report,
                 plan: case.plan,
@@ -145,8 +142,8 @@ impl Run<'_> {
         }
     }
 
-    fn is_unremarkable(&self, report: &ResourceReport, status: Status) -> bool {
-        self.surveying.get() && report.status == status && report.warnings.is_empty()
+    fn goes_unmentioned(&self, report: &ResourceReport) -> bool {
+        self.surveying.get() && report.status == Status::Unmanaged && report.warnings.is_empty()
     }
 
     /// The fingerprints of all that stands wrong with it, or `None` if this look cannot tell.
@@ -212,9 +209,7 @@ impl Run<'_> {
         let wake = case.plan.wake.filter(|_| self.can_queue())?;
         // A wake-up that is nearly due may be the very message that is being handled.
         if case.record.wake != Some(wake) || wake < self.now() + Duration::from_secs(5) {
-            let mut ask = case.ask.follow_up();
-            ask.prompt.event = None;
-            self.ask_at(wake, ask);
+            self.ask_at(wake, case.ask.wake_up());
         }
         Some(wake)
     }
@@ -227,8 +222,7 @@ impl Run<'_> {
         let key = || Key::new(LINE, case.ask.target.to_string());
         let result = match (case.plan.drifts.iter().any(is_waiting), case.ask.in_line) {
             (true, false) => {
-                let mut ask = Ask { in_line: true, ..case.ask.follow_up() };
-                ask.prompt.event = None;
+                let ask = Ask { in_line: true, ..case.ask.wake_up() };
                 self.closing.append(&key(), &ask, 30).await
             }
             (false, true) if !case.retry => self.closing.remove(&key()).await,

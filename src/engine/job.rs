@@ -135,6 +135,13 @@ impl Ask {
         }
     }
 
+    /// A follow-up after a long wait, whose correction is no longer timed from the event.
+    pub fn wake_up(&self) -> Self {
+        let mut ask = self.follow_up();
+        ask.prompt.event = None;
+        ask
+    }
+
     /// One ask for each target, which speaks of the latest event that names a caller.
     pub fn merge(asks: Vec<Self>) -> Vec<Self> {
         let mut merged = BTreeMap::<_, Self>::new();

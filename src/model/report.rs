@@ -33,16 +33,6 @@ pub struct ResourceReport {
     pub error: Option<String>,
 }
 
-impl ResourceReport {
-    pub fn new(target: Target, status: Status) -> Self {
-        Self { target, status, actor: None, changes: Vec::new(), warnings: Vec::new(), error: None }
-    }
-
-    pub fn with_error(target: Target, status: Status, error: impl ToString) -> Self {
-        Self { error: Some(error.to_string()), ..Self::new(target, status) }
-    }
-}
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     pub path: String,

@@ -47,10 +47,6 @@ impl Sandbox {
         self.add_instance(instance);
     }
 
-    pub fn remove_instance(&self, id: &str) {
-        self.account().ec2.instances.seed(id, None);
-    }
-
     /// Adds a security group to the VPC that instances are in by default.
     pub fn add_group(&self, id: &str, name: &str) {
         self.put_group(Group { id: id.to_owned(), name: name.to_owned(), vpc: DEFAULT_VPC.to_owned() });
@@ -101,12 +97,6 @@ impl Sandbox {
     }
 
     #[track_caller]
-    pub fn edit_entry(&self, cluster: &str, principal_arn: &str, edit: impl FnOnce(&mut Entry)) {
-        let mut entry = self.entry(cluster, principal_arn).expect("the sandbox has no such entry");
-        edit(&mut entry);
-        self.add_entry(cluster, entry);
-    }
-
     pub fn remove_entry(&self, cluster: &str, principal_arn: &str) {
         let (eks, key) = (&mut self.account().eks, entry_key(cluster, principal_arn));
         eks.index(cluster, &key, None);
@@ -164,10 +154,6 @@ impl Sandbox {
     /// The items whose partition key starts with `prefix`, in key order.
     pub fn items(&self, prefix: &str) -> Vec<Value> {
         self.account().items.under(prefix, "", LATEST).map(|(_, item)| item.clone()).collect()
-    }
-
-    pub fn remove_item(&self, pk: &str, sk: &str) {
-        self.account().items.seed(&item_key(pk, sk), None);
     }
 
     /// What was published to the topic since this was last asked.

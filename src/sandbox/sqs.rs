@@ -181,9 +181,4 @@ impl Sandbox {
     pub fn messages(&self, queue: Queue) -> Vec<Message> {
         self.account().queues.of(queue).values().cloned().collect()
     }
-
-    /// Empties a queue, for a test that delivers the messages itself.
-    pub fn take_messages(&self, queue: Queue) -> Vec<Message> {
-        std::mem::take(self.account().queues.of(queue)).into_values().collect()
-    }
 }
