@@ -1,12 +1,13 @@
 //! Keeps all invocations together to a share of what each API allows in any minute.
 //!
 //! One table item holds, for each rate bucket, the time up to which its share is spoken for. A
-//! sweep reserves a second of calls at a time and spaces them evenly. The rest of the minute's
-//! allowance is for events, which make their first few calls on credit and may run ahead of what
-//! they then reserve.
+//! sweep reserves a block of calls, makes them when the block begins, and rests until it ends. The
+//! rest of the minute's allowance is for events, which make their first few calls on credit and do
+//! not wait for a block to begin.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -20,7 +21,7 @@ use crate::model::Settings;
 pub enum Pace {
     /// Someone's change is waiting to be undone.
     Urgent,
-    /// A sweep: evenly spaced, leaving the bucket's burst to events.
+    /// A sweep, which waits until all that was reserved before it has had its time.
     Patient,
     /// The CLI, which keeps to the share by itself and needs no right to write the table.
     Alone,
@@ -48,7 +49,7 @@ struct Account {
     spacing: Duration,
     /// The calls that an invocation for events may make without asking the table.
     credit: u32,
-    /// How far such an invocation may run ahead of the times that it has reserved.
+    /// How far a call may run ahead of the time that was reserved for it.
     lead: Duration,
     /// The same for the CLI: the share of AWS's bucket.
     depth: Duration,
@@ -56,8 +57,18 @@ struct Account {
     owed: Cell<u32>,
     /// Set once the credit has run out, until the invocation settles.
     overdrawn: Cell<bool>,
-    /// The times of the calls that are reserved and not yet made.
-    slots: Mutex<VecDeque<Timestamp>>,
+    /// Each call that waits its turn holds a clone.
+    line: Rc<()>,
+    block: Mutex<Block>,
+}
+
+/// The calls that were reserved last.
+#[derive(Default)]
+struct Block {
+    begins: Timestamp,
+    ends: Timestamp,
+    /// The times of those not yet made.
+    slots: VecDeque<Timestamp>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -68,6 +79,14 @@ impl Item for Budget {
 }
 
 impl Budget {
+    /// How much of a bucket's time to come is spoken for.
+    fn backlog(&self, bucket: &str, now: Timestamp) -> Duration {
+        self.0
+            .get(bucket)
+            .and_then(|&free_from| now.duration_until(free_from).try_into().ok())
+            .unwrap_or_default()
+    }
+
     /// Speaks for `length` more of a bucket's time, and says when that begins.
     fn take(&mut self, bucket: &str, length: Duration, now: Timestamp) -> Timestamp {
         let free_from = self.0.entry(bucket.into()).or_insert(now);
@@ -136,12 +155,27 @@ impl Account {
             depth: spacing.mul_f64((share * size - 1.0).max(0.0)),
             owed: Cell::new(0),
             overdrawn: Cell::new(false),
-            slots: Mutex::default(),
+            line: Rc::default(),
+            block: Mutex::default(),
         }
     }
 
     fn calls_a_second(&self) -> u32 {
         (Duration::from_secs(1).div_duration_f64(self.spacing).round() as u32).max(1)
+    }
+
+    fn block_size(&self, pace: Pace, backlog: Duration) -> u32 {
+        match pace {
+            // What an event reserves and does not use is lost to the sweep.
+            Pace::Urgent => self.credit.max(1),
+            // Each block is a write to the table. It grows only into the lead, where it delays no event.
+            Pace::Patient => {
+                let room = self.lead.saturating_sub(backlog).div_duration_f64(self.spacing) as u32;
+                let waiting = Rc::strong_count(&self.line) as u32 - 1;
+                self.calls_a_second().max(waiting.min(room))
+            }
+            Pace::Alone => 1,
+        }
     }
 }
 
@@ -154,26 +188,39 @@ impl Aws {
             return Ok(());
         }
         account.overdrawn.set(true);
-        let (lead, block) = match self.pace {
-            // What an event reserves and does not use is lost to the sweep.
-            Pace::Urgent => (account.lead, account.credit.max(1)),
-            Pace::Patient => (Duration::ZERO, account.calls_a_second()),
-            Pace::Alone => (account.depth, 1),
-        };
 
+        let _in_line = account.line.clone();
         // Held through the wait, so that a shard never has more than one block ahead of an event.
-        let mut slots = account.slots.lock().await;
-        let lapsed = self.now() - LAPSE;
-        slots.retain(|&slot| slot > lapsed);
-        if slots.is_empty() && !self.time_left().is_zero() {
-            let owed = account.owed.take();
+        let mut block = account.block.lock().await;
+        let now = self.now();
+        block.slots.retain(|&slot| slot > now - LAPSE);
+        let rested = if self.pace == Pace::Patient { block.ends.max(now) } else { now };
+        if block.slots.is_empty() && rested < self.deadline {
+            self.sleep_until(rested).await;
             // Boxed because paying is itself a call.
-            let starts = Box::pin(self.pay(&[(name, account.spacing * (owed + block))])).await;
-            slots.extend((owed..owed + block).map(|call| starts[0] + account.spacing * call));
+            *block = Box::pin(self.reserve(name, account)).await;
         }
-        let slot = slots.pop_front_if(|slot| *slot - lead < self.deadline);
-        self.sleep_until(slot.ok_or_else(|| Failure::out_of_time(api))? - lead).await;
+        let begins = block.begins;
+        let due = |slot: Timestamp| match self.pace {
+            Pace::Urgent => slot - account.lead,
+            Pace::Patient => begins.max(slot - account.lead),
+            Pace::Alone => slot - account.depth,
+        };
+        let slot = block.slots.pop_front_if(|slot| due(*slot) < self.deadline);
+        self.sleep_until(due(slot.ok_or_else(|| Failure::out_of_time(api))?)).await;
         Ok(())
+    }
+
+    /// Pays what is owed to the bucket, and takes a block after it.
+    async fn reserve(&self, bucket: &str, account: &Account) -> Block {
+        let (spacing, debt) = (account.spacing, account.spacing * account.owed.take());
+        self.pay(|budget, now| {
+            let size = account.block_size(self.pace, budget.backlog(bucket, now) + debt);
+            let begins = budget.take(bucket, debt + spacing * size, now) + debt;
+            let slots = (0..size).map(|call| begins + spacing * call).collect();
+            Block { begins, ends: begins + spacing * size, slots }
+        })
+        .await
     }
 
     /// Pays for the calls made on credit, then waits out any excess. The wait holds one of the
@@ -182,29 +229,26 @@ impl Aws {
         let accounts = &self.shared.pacer.accounts;
         accounts.values().for_each(|account| account.overdrawn.set(false));
         let in_debt = accounts.iter().filter(|(_, account)| account.owed.get() > 0);
-        let debts =
-            Vec::from_iter(in_debt.map(|(name, account)| (*name, account.spacing * account.owed.take())));
-        let starts = self.pay(&debts).await;
-        let ends = debts
-            .iter()
-            .zip(starts)
-            .map(|((name, length), start)| start + (*length - accounts[name].spacing) - accounts[name].lead);
-        if let Some(last) = ends.max() {
+        let debts = Vec::from_iter(in_debt.map(|(bucket, account)| (bucket, account, account.owed.take())));
+        let repay = |budget: &mut Budget, now| {
+            let last_calls = debts.iter().map(|&(bucket, Account { spacing, lead, .. }, owed)| {
+                budget.take(bucket, *spacing * owed, now) + *spacing * (owed - 1) - *lead
+            });
+            last_calls.max()
+        };
+        if let Some(last) = self.pay(repay).await {
             self.sleep_until(last.min(self.deadline)).await;
         }
     }
 
-    /// Takes each length from its bucket, and says when each begins.
-    async fn pay(&self, lengths: &[(&str, Duration)]) -> Vec<Timestamp> {
+    /// Has `take` draw on the budget, which it may have to do more than once.
+    async fn pay<R>(&self, take: impl Fn(&mut Budget, Timestamp) -> R) -> R {
         let pacer = &self.shared.pacer;
-        let take = |budget: &mut Budget| {
-            let now = self.now();
-            Vec::from_iter(lengths.iter().map(|&(name, length)| budget.take(name, length, now)))
-        };
+        let take = |budget: &mut Budget| take(budget, self.now());
         if self.pace != Pace::Alone && self.now() >= pacer.outage_ends.get() {
             let mut budget = pacer.shared.lock().await;
             match self.update(&Key::lone("budget"), &mut budget, take).await {
-                Ok(starts) => return starts,
+                Ok(taken) => return taken,
                 // The table is not at fault, and the next invocation must not do without it.
                 Err(failure) if failure.fault == Fault::OutOfTime || self.time_left().is_zero() => {}
                 Err(_) => pacer.outage_ends.set(self.now() + OUTAGE),
