@@ -114,7 +114,8 @@ impl Record {
         self.repairs.retain(|_, repair| now < repair.due() + PEACE);
         for (path, repair) in &mut self.repairs {
             if !plan.drifts.iter().any(|drift| drift.path.to_string() == *path) {
-                repair.took = true;
+                // Only a repair that is being slowed asks, and noting it for each would cost a write.
+                repair.took |= repair.count >= FREE_REPAIRS;
                 repair.refusal = None;
             } else if repair.refusal.is_none() && repair.is_answered_by(prompt) {
                 repair.took = true;
