@@ -333,6 +333,7 @@ Resources:
                 Effect: Allow
                 Action:
                   - dynamodb:BatchGetItem
+                  - dynamodb:BatchWriteItem
                   - dynamodb:DeleteItem
                   - dynamodb:PutItem
                   - dynamodb:Query

@@ -36,7 +36,7 @@ GUARDS = {
         ["crashes::a_restart", HISTORIES],
     ),
     "lease": Removal(
-        "src/engine/cluster.rs",
+        "src/engine/lease.rs",
         {
             "if lease.data.until.is_some_and(|until| until > free_since) {": "if false {",
             "let is_taken = self.aws.swap(&lease_key(cluster), lease, ours).await?;": "let is_taken = true;",
@@ -55,14 +55,14 @@ GUARDS = {
         "src/engine/post.rs", {"self.ask_at(self.now() + SETTLE, ask.follow_up());": ""}, [HISTORIES]
     ),
     "fight": Removal(
-        "src/engine/case.rs", {"record.slow(plan, &ask.prompt, now);": ""}, ["rivals::writes_per_hour"]
+        "src/engine/brakes.rs", {"record.slow(plan, &ask.prompt, now);": ""}, ["rivals::writes_per_hour"]
     ),
     "last-admin": Removal(
         "src/engine/entries.rs", {"cluster.guard_admin(writer, entry, case).await?;": ""}, [HISTORIES]
     ),
     # Each shard then counts its own corrections.
     "shared-limit": Removal(
-        "src/engine/campaign.rs",
+        "src/engine/brakes.rs",
         {"update(&campaign_key(&campaign), record,": "update(&campaign_key(&self.aws.nonce()), record,"},
         ["shards::a_sweep", "shards::an_edit"],
     ),

@@ -93,6 +93,13 @@ impl Calls {
             "PutItem" | "DeleteItem" => {
                 self.write_units += call.params["Item"].to_string().len().div_ceil(1024)
             }
+            "BatchWriteItem" => {
+                let tables = call.params["RequestItems"].as_object().into_iter().flatten();
+                let items = tables.filter_map(|(_, requests)| requests.as_array()).flatten();
+                self.write_units += items
+                    .map(|put| put["PutRequest"]["Item"].to_string().len().div_ceil(1024))
+                    .sum::<usize>();
+            }
             "BatchGetItem" => {
                 let tables = call.params["RequestItems"].as_object().into_iter().flatten();
                 self.read_units += tables.filter_map(|(_, table)| table["Keys"].as_array()).flatten().count();

@@ -36,7 +36,7 @@ apis! {
         DisassociateAccessPolicy TagResource UntagResource;
     Both "ssm": GetParameters GetParametersByPath;
     Both "sqs": SendMessageBatch ChangeMessageVisibility;
-    Both "dynamodb": BatchGetItem PutItem DeleteItem Query;
+    Both "dynamodb": BatchGetItem BatchWriteItem PutItem DeleteItem Query;
     Both "sns": Publish;
     Both "iam": ListRoles ListUsers;
     Both "cloudformation": DescribeStackResource;

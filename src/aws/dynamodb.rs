@@ -8,8 +8,10 @@ use aws_sdk_dynamodb::config::Builder;
 use aws_sdk_dynamodb::config::retry::RetryConfig;
 use aws_sdk_dynamodb::operation::put_item::PutItemError;
 use aws_sdk_dynamodb::types::AttributeValue::{self, N, S};
-use aws_sdk_dynamodb::types::{KeysAndAttributes, ReturnValuesOnConditionCheckFailure};
-use futures_util::future::try_join_all;
+use aws_sdk_dynamodb::types::{
+    KeysAndAttributes, PutRequest, ReturnValuesOnConditionCheckFailure, WriteRequest,
+};
+use futures_util::future::{join_all, try_join_all};
 
 use super::{Api, Aws, Failure, Fault, Key, Page};
 
@@ -58,6 +60,11 @@ fn key_attributes(key: &Key) -> Attributes {
     [("pk".into(), S(key.pk.clone())), ("sk".into(), S(key.sk.clone()))].into()
 }
 
+/// A batch's answer is by table, and there is only one.
+fn of_table<T>(tables: Option<HashMap<String, T>>) -> impl Iterator<Item = T> {
+    tables.into_iter().flat_map(HashMap::into_values)
+}
+
 impl Aws {
     fn dynamodb(&self) -> &Client {
         self.shared.dynamodb.get_or_init(|| {
@@ -72,36 +79,55 @@ impl Aws {
     }
 
     async fn get_batch(&self, table: &str, keys: &[Key]) -> Result<Vec<Row>, Failure> {
-        let mut wanted = Vec::from_iter(keys.iter().map(key_attributes));
         let mut rows = Vec::new();
-        let mut fruitless = 0;
-        while fruitless < 4 {
-            let asked = wanted.len();
-            let batch = KeysAndAttributes::builder().set_keys(Some(wanted)).consistent_read(true).build();
+        let get = async |keys| {
+            let batch = KeysAndAttributes::builder().set_keys(Some(keys)).consistent_read(true).build();
             let request =
                 self.dynamodb().batch_get_item().request_items(table, batch.expect("the keys are set"));
             let output = self.call(Api::BatchGetItem, || request.clone().send()).await?;
-            rows.extend(
-                output
-                    .responses
-                    .into_iter()
-                    .flat_map(HashMap::into_values)
-                    .flatten()
-                    .map(|item| Row::of(&item)),
-            );
-            wanted = output
-                .unprocessed_keys
-                .into_iter()
-                .flat_map(HashMap::into_values)
-                .flat_map(|rest| rest.keys)
-                .collect();
-            if wanted.is_empty() {
-                return Ok(rows);
+            rows.extend(of_table(output.responses).flatten().map(|item| Row::of(&item)));
+            Ok(of_table(output.unprocessed_keys).flat_map(|rest| rest.keys).collect())
+        };
+        self.work_off(Api::BatchGetItem, keys.iter().map(key_attributes).collect(), get).await?;
+        Ok(rows)
+    }
+
+    /// No two rows may have the same key. A batch that fails stops no other.
+    pub(super) async fn put_rows(&self, table: &str, rows: &[Row]) -> Result<(), Failure> {
+        let put = async |writes| {
+            let request = self.dynamodb().batch_write_item().request_items(table, writes);
+            let output = self.call(Api::BatchWriteItem, || request.clone().send()).await?;
+            Ok(of_table(output.unprocessed_items).flatten().collect())
+        };
+        let write = |row: &Row| {
+            let put = PutRequest::builder().set_item(Some(row.attributes())).build();
+            WriteRequest::builder().put_request(put.expect("the item is set")).build()
+        };
+        let batches = rows.chunks(25).map(|rows| rows.iter().map(write).collect());
+        join_all(batches.map(|writes| self.work_off(Api::BatchWriteItem, writes, put)))
+            .await
+            .into_iter()
+            .collect()
+    }
+
+    /// A batch can succeed in part, and `send` gives back what DynamoDB left undone.
+    async fn work_off<T>(
+        &self,
+        api: Api,
+        mut left: Vec<T>,
+        mut send: impl AsyncFnMut(Vec<T>) -> Result<Vec<T>, Failure>,
+    ) -> Result<(), Failure> {
+        let mut fruitless = 0;
+        while fruitless < 4 {
+            let asked = left.len();
+            left = send(left).await?;
+            if left.is_empty() {
+                return Ok(());
             }
-            fruitless += u32::from(wanted.len() == asked);
+            fruitless += u32::from(left.len() == asked);
             self.dither(Duration::from_millis(20 << fruitless)).await;
         }
-        Err(Failure::new(Api::BatchGetItem, Fault::Throttled, "some keys were left unread"))
+        Err(Failure::new(api, Fault::Throttled, "part of the batch was left undone"))
     }
 
     /// Where the row's revision is not the one expected, the inner error holds what is there.

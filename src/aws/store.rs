@@ -135,6 +135,19 @@ impl Aws {
         self.put_row(table, &self.row(key, data, kept_days)).await
     }
 
+    /// The same for many, in fewer calls. It needs a right that the CLI's user may lack.
+    pub async fn append_all(
+        &self,
+        items: &BTreeMap<Key, impl Serialize>,
+        kept_days: u32,
+    ) -> Result<(), Failure> {
+        let Some(table) = &self.shared.table else { return Ok(()) };
+        match &Vec::from_iter(items.iter().map(|(key, data)| self.row(key, data, kept_days)))[..] {
+            [row] => self.put_row(table, row).await,
+            rows => self.put_rows(table, rows).await,
+        }
+    }
+
     pub async fn remove(&self, key: &Key) -> Result<(), Failure> {
         let Some(table) = &self.shared.table else { return Ok(()) };
         self.delete_row(table, key).await

@@ -3,7 +3,7 @@
 //! Each shard that finishes records the children that it sent, so the campaign is complete when
 //! every shard that can be reached from the first has finished, however often any of them ran.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::json;
@@ -14,7 +14,7 @@ use super::ledger::{Campaign, Sweeps, campaign_key, sweeps_key};
 use super::log::Metric;
 use super::run::{Caller, Run};
 use crate::aws::Failure;
-use crate::model::{Reason, Target, digest};
+use crate::model::{Target, digest};
 
 /// A sweep with no finished shard for this long is taken for dead.
 const STALLED: Duration = Duration::from_secs(45 * 60);
@@ -168,48 +168,5 @@ impl Run<'_> {
             }
         };
         self.closing.update(&campaign_key(campaign), record, clear).await
-    }
-
-    /// Holds those cases whose campaign has corrected as many resources as it may.
-    pub async fn claim<'c>(&self, cases: impl IntoIterator<Item = &'c mut Case>) {
-        let mut by_campaign = BTreeMap::<String, Vec<&mut Case>>::new();
-        for case in cases.into_iter().filter(|case| case.plan.has_writes()) {
-            if let Some(campaign) = case.ask.campaign.clone() {
-                by_campaign.entry(campaign).or_default().push(case);
-            }
-        }
-        let most = self.settings.max_changes;
-        let room = most.saturating_sub(self.campaign.as_ref().map_or(0, |(_, spent)| *spent));
-        for (campaign, cases) in by_campaign {
-            let marks = Vec::from_iter(cases.iter().map(|case| digest(case.ask.target.to_string())));
-            let claim = |record: &mut Campaign| {
-                for mark in &marks {
-                    if record.claimed.len() < room {
-                        record.claimed.insert(mark.clone());
-                    }
-                }
-            };
-            let mut campaigns = self.campaigns.lock().await;
-            let record = campaigns.entry(campaign.clone()).or_default();
-            let result = self.aws.update(&campaign_key(&campaign), record, claim).await;
-            for (case, _) in
-                cases.into_iter().zip(&marks).filter(|(_, mark)| !record.data.claimed.contains(*mark))
-            {
-                if let Err(failure) = &result {
-                    // Not even a protection: the limit is a guard too.
-                    case.suffer(failure);
-                    case.retry = true;
-                    case.plan.hold_all(
-                        Reason::LedgerUnavailable,
-                        format!("it waits for undrift's table, which counts corrections: {failure}"),
-                    );
-                } else {
-                    let message = format!(
-                        "one sweep or edit corrects at most {most} resources: the next sweep goes on, or run `undrift apply`"
-                    );
-                    case.plan.hold_all(Reason::Limit, message);
-                }
-            }
-        }
     }
 }

@@ -1,6 +1,5 @@
-//! One resource on its way through the loop, and the steps that both kinds share.
+//! One resource on its way through the loop, and what the ledger knows of it.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -10,10 +9,10 @@ use super::ledger::{pauses_key, record_key};
 use super::run::Run;
 use crate::aws::{Failure, Fault, Key, Rows, Stored};
 use crate::declare::DocumentError;
-use crate::model::{Change, Declaration, Mode, Reason, State, Status, Target};
-use crate::plan::{Pauses, Plan, Record, Step, Verdict, brake_for_outage};
+use crate::model::{Change, Declaration, Reason, State, Status};
+use crate::plan::{Pauses, Plan, Record, Verdict};
 
-/// Nothing is written from reads older than this: the resource is read again first.
+/// No round of writes begins on reads older than this: the resources are read again first.
 pub(super) const FRESH: Duration = Duration::from_secs(10);
 
 pub(super) struct Case {
@@ -38,8 +37,8 @@ pub(super) struct Case {
 
 /// A record as the table has it, and ours as it was when the two last agreed.
 pub(super) struct Kept {
-    stored: Stored<Record>,
-    base: Record,
+    pub stored: Stored<Record>,
+    pub base: Record,
 }
 
 /// The ledger, as one read found it.
@@ -117,9 +116,9 @@ impl Case {
     }
 }
 
-fn verdict(failure: &Failure) -> Verdict {
+pub(super) fn verdict(failure: &Failure) -> Verdict {
     match failure.fault {
-        Fault::OutOfTime => Verdict::Held(Reason::Busy, "time ran out, and it has been handed on".into()),
+        Fault::OutOfTime => Verdict::Held(Reason::Busy, "time ran out before it was done".into()),
         _ => Verdict::Failed(failure.reason(), failure.to_string()),
     }
 }
@@ -137,130 +136,9 @@ impl Run<'_> {
         Ok(Ledger { pauses: rows.get(&pauses_key())?.data, rows })
     }
 
-    /// Applies the brakes that do not depend on the kind of resource.
-    pub fn brake(&self, case: &mut Case, live: Option<&State>, ledger: &Result<Ledger, Failure>) {
-        let now = self.now();
-        let Case { ask, plan, record, .. } = case;
-        record.observe(plan, &ask.prompt, now);
-        if !plan.has_writes() {
-            return;
-        }
-        if self.settings.mode == Mode::Report {
-            plan.hold_all(
-                Reason::ReportMode,
-                "the stack is in report mode: deploy it with Mode=enforce to have this corrected",
-            );
-        }
-        match ledger {
-            Ok(ledger) if case.kept.is_some() => ledger.pauses.brake(plan, &ask.target, now),
-            _ => {
-                let why = ledger
-                    .as_ref()
-                    .err()
-                    .map_or("the resource's record is unreadable".into(), ToString::to_string);
-                self.brake_for_outage(case, &why);
-            }
-        }
-        let Case { ask, plan, record, .. } = case;
-        if !self.options.insist {
-            if !self.options.preview {
-                record.settle(plan, live, &ask.prompt, now);
-            }
-            record.slow(plan, &ask.prompt, now);
-        }
-        if let Some(approved) = self.options.approved {
-            let message = "it appeared after the plan that you agreed to: run `undrift apply` again";
-            plan.hold(|drift| !approved.covers(&ask.target, &drift.change()), Reason::NotApproved, message);
-        }
-    }
-
-    pub fn brake_for_outage(&self, case: &mut Case, why: &str) {
-        if self.options.preview {
-            return case.plan.warnings.push(format!("pauses and fights are not shown: {why}"));
-        }
-        brake_for_outage(&mut case.plan, why);
-        case.retry |= case.plan.holds(Reason::LedgerUnavailable);
-    }
-
-    /// Makes the writes in order. One that fails stops only those that depend on it.
-    pub async fn execute<W>(
-        &self,
-        case: &mut Case,
-        steps: &[Step<W>],
-        write: impl AsyncFn(&W) -> Result<(), Failure>,
-    ) {
-        if steps.is_empty() || self.options.preview {
-            return;
-        }
-        let touched = BTreeSet::from_iter(steps.iter().flat_map(|step| step.mends.iter().copied()));
-        let before = case.record.clone();
-        let Case { ask, plan, record, kept, .. } = case;
-        record.intend(
-            touched.iter().map(|&at| &plan.drifts[at]),
-            &ask.prompt,
-            self.engine.operator.as_deref(),
-            self.now(),
-        );
-
-        let writing = async {
-            let mut failures = Vec::new();
-            for step in steps {
-                let unmet = step.after.iter().map(|&at| &plan.drifts[at]).find(|drift| !drift.is_done());
-                let outcome = match unmet {
-                    Some(addition) if step.mends.iter().any(|&at| plan.drifts[at].is_excess()) => {
-                        Verdict::Held(
-                            Reason::Lockout,
-                            format!("it stays until {} has been added", addition.path),
-                        )
-                    }
-                    Some(foundation) => foundation.verdict.clone(),
-                    None => match write(&step.write).await {
-                        Ok(()) => Verdict::Corrected,
-                        Err(failure) => {
-                            let outcome = verdict(&failure);
-                            failures.push(failure);
-                            outcome
-                        }
-                    },
-                };
-                step.mends.iter().for_each(|&at| plan.drifts[at].verdict = outcome.clone());
-            }
-            failures
-        };
-        // Beside the writes, so that it delays none of them and is there before their echoes.
-        let (failures, saved) = tokio::join!(biased; writing, self.save(&ask.target, record, kept));
-        case.is_repeat = saved == Ok(true);
-
-        for failure in &failures {
-            case.suffer(failure);
-        }
-        for at in touched {
-            if case.plan.drifts[at].verdict == Verdict::Corrected {
-                case.look_again = true;
-            } else if let Some(next_try) = case.record.retract(&case.plan.drifts[at], &before) {
-                case.plan.wake_at(next_try);
-            }
-        }
-    }
-
-    /// Says whether another invocation had just recorded the same repairs.
-    pub async fn save(
-        &self,
-        target: &Target,
-        record: &Record,
-        kept: &mut Option<Kept>,
-    ) -> Result<bool, Failure> {
-        let is_due = |kept: &&mut Kept| *record != kept.base && !self.options.preview;
-        let Some(Kept { stored, base }) = kept.as_mut().filter(is_due) else { return Ok(false) };
-        let merge = |current: &mut Record| {
-            let is_repeat = current.anticipates(base, record);
-            current.merge(base, record);
-            is_repeat
-        };
-        let merged = self.closing.update(&record_key(target), stored, merge).await;
-        let is_repeat =
-            merged.inspect_err(|failure| self.engine.complain("a record could not be saved", failure))?;
-        base.clone_from(record);
-        Ok(is_repeat)
+    /// A case for a target that has a record, and no fields to compare.
+    pub async fn open_record(&self, ask: Ask) -> Case {
+        let ledger = self.read_ledger(&[], record_key(&ask.target)).await;
+        Case::with_record(ask, &ledger)
     }
 }

@@ -1,27 +1,20 @@
-//! The guards that span a cluster: one writer at a time, the last admin, and the count of strays.
+//! One cluster as a look sees it, and the guards that span it: the last admin, and the count of strays.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::OnceCell;
 
-use super::case::{Case, FRESH, Ledger};
-use super::ledger::{Lease, lease_key};
+use super::case::Case;
+use super::lease::Writer;
 use super::post::on_grid;
 use super::run::Run;
-use crate::aws::{Api, Aws, Failure, Fault, Stored};
+use crate::aws::Failure;
 use crate::declare::ClusterDeclaration;
-use crate::model::{Declaration, Entry, EntryWrite, Mode, Origin, Source, is_eks_managed, tags_of};
+use crate::model::{Declaration, Entry, Field, Mode, Origin, Reason, Source, is_eks_managed, tags_of};
 use crate::plan::{
-    Birth, EntryFacts, MOST_PRUNED, SETTLE, admin_since, declares_admin, keep_last_admin, outlasts,
-    plan_entry,
+    Birth, EntryFacts, MOST_PRUNED, admin_since, declares_admin, keep_last_admin, outlasts, plan_entry, prune,
 };
-
-/// How long a lease lasts, and how much of that its writes may take. The difference is for a write
-/// that is still on its way, and for clocks that disagree.
-const TERM: Duration = Duration::from_secs(45);
-const WRITING: Duration = Duration::from_secs(35);
 
 /// No event names the last admin when another appears, so it is looked at every two of these.
 const VIGIL: Duration = Duration::from_secs(15 * 60);
@@ -33,84 +26,6 @@ pub(super) struct Cluster<'a> {
     undeclared_origin: Origin,
     principals: OnceCell<Option<Vec<String>>>,
     strays: OnceCell<usize>,
-}
-
-/// Holds a cluster's lease. Its calls end before the lease does.
-pub(super) struct Writer {
-    aws: Aws,
-    lease: Stored<Lease>,
-    /// A write got no answer, and may yet land.
-    is_in_doubt: Cell<bool>,
-}
-
-impl Writer {
-    /// For a preview, which holds no lease and writes nothing.
-    pub fn idle(run: &Run<'_>) -> Self {
-        Self { aws: run.aws.clone(), lease: Stored::default(), is_in_doubt: Cell::new(false) }
-    }
-
-    pub async fn write(&self, cluster: &str, principal: &str, write: &EntryWrite) -> Result<(), Failure> {
-        let result = self.aws.write_entry(cluster, principal, write).await;
-        if result.as_ref().is_err_and(|failure| failure.fault == Fault::Unavailable) {
-            self.is_in_doubt.set(true);
-        }
-        result
-    }
-}
-
-impl Run<'_> {
-    /// Takes the lease only if nobody has held it since `began`, so that the reads made then still stand.
-    pub async fn seize_lease(
-        &self,
-        cluster: &str,
-        ledger: &Result<Ledger, Failure>,
-        began: Timestamp,
-    ) -> Option<Writer> {
-        let mut lease = ledger.as_ref().ok()?.rows.get(&lease_key(cluster)).ok()?;
-        self.take_lease(cluster, &mut lease, began).await.ok()?
-    }
-
-    /// `None` if the cluster stays busy for longer than is worth waiting here.
-    pub async fn wait_for_lease(&self, cluster: &str) -> Result<Option<Writer>, Failure> {
-        let last_try = self.now() + if self.options.insist { TERM } else { FRESH };
-        loop {
-            let mut lease = self.aws.read_one(&lease_key(cluster)).await?;
-            let writer = self.take_lease(cluster, &mut lease, self.now()).await?;
-            if writer.is_some() || self.now() >= last_try {
-                return Ok(writer);
-            }
-            self.aws.dither(Duration::from_millis(600)).await;
-        }
-    }
-
-    async fn take_lease(
-        &self,
-        cluster: &str,
-        lease: &mut Stored<Lease>,
-        free_since: Timestamp,
-    ) -> Result<Option<Writer>, Failure> {
-        if lease.data.until.is_some_and(|until| until > free_since) {
-            return Ok(None);
-        }
-        let now = self.now();
-        let mut ours = Lease { until: Some(now + TERM), ..lease.data.clone() };
-        ours.demoted.retain(|_, at| now < *at + TERM + SETTLE);
-        let is_taken = self.aws.swap(&lease_key(cluster), lease, ours).await?;
-        Ok(is_taken.then(|| Writer {
-            aws: self.aws.until(now + WRITING),
-            lease: lease.clone(),
-            is_in_doubt: Cell::new(false),
-        }))
-    }
-
-    pub async fn release_lease(&self, cluster: &str, mut writer: Writer) {
-        if writer.lease.data.until.is_some() && !writer.is_in_doubt.get() {
-            // Its end stays on record, for a look that began before it.
-            let free = Lease { until: Some(self.now()), ..writer.lease.data.clone() };
-            // If this fails, the lease runs out by itself.
-            let _ = self.closing.swap(&lease_key(cluster), &mut writer.lease, free).await;
-        }
-    }
 }
 
 impl<'a> Cluster<'a> {
@@ -155,8 +70,26 @@ impl<'a> Cluster<'a> {
         Ok(self.principals.get_or_try_init(|| self.run.aws.principals(self.name)).await?.as_deref())
     }
 
+    /// Holds the deletion of an undeclared entry until its grace is over, and if there are too many.
+    pub async fn guard_prune(&self, Case { plan, record, .. }: &mut Case) -> Result<(), Failure> {
+        let run = self.run;
+        let Some(&(since, _)) = record.undeclared.as_ref().filter(|_| plan.deletes_entry()) else {
+            return Ok(());
+        };
+        if !run.aws.has_table() {
+            let message = "timing an undeclared entry's grace needs the stack's table";
+            plan.hold(|drift| drift.path.field == Field::State, Reason::NoTable, message);
+        }
+        prune(plan, since, 0, run.now());
+        // Counting takes a call for each, so it waits until nothing else holds the deletion.
+        if plan.deletes_entry() && !run.options.insist {
+            prune(plan, since, self.strays().await?, run.now());
+        }
+        Ok(())
+    }
+
     /// How many entries a prune would delete, counted no further than its limit needs.
-    pub async fn strays(&self) -> Result<usize, Failure> {
+    async fn strays(&self) -> Result<usize, Failure> {
         let count = async || {
             let mut strays = 0;
             for arn in
@@ -188,15 +121,7 @@ impl<'a> Cluster<'a> {
             case.plan.wake_at(on_grid(self.run.now() + VIGIL, VIGIL));
             return Ok(());
         }
-        let mut lease = writer.lease.data.clone();
-        lease.demoted.insert(entry.principal.clone(), self.run.now());
-        if self.run.options.preview {
-            writer.lease.data = lease;
-        } else if !writer.aws.swap(&lease_key(self.name), &mut writer.lease, lease).await? {
-            writer.is_in_doubt.set(true);
-            return Err(Failure::new(Api::PutItem, Fault::NotYet, "the cluster's lease was lost"));
-        }
-        Ok(())
+        writer.demote(self.run, self.name, &entry.principal).await
     }
 
     async fn has_other_admin(&self, writer: &Writer, admin: (Timestamp, &str)) -> Result<bool, Failure> {
@@ -207,7 +132,7 @@ impl<'a> Cluster<'a> {
         };
         // Listed afresh, since this writer may just have made the new admin.
         let mut others = run.aws.principals(self.name).await?.unwrap_or_default();
-        others.retain(|arn| arn != admin.1 && !writer.lease.data.demoted.contains_key(arn));
+        others.retain(|arn| arn != admin.1 && !writer.has_demoted(arn));
         // Declared admins first, then those that no document knows, where a cluster's creator is.
         others.sort_by_cached_key(|arn| (!declares_admin(&declare(arn, None)), self.declaration.lists(arn)));
         for arn in &others {

@@ -1,12 +1,11 @@
 //! The loop for access entries.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 
 use super::case::{Case, FRESH, Ledger, together};
-use super::cluster::{Cluster, Writer};
+use super::cluster::Cluster;
 use super::job::Ask;
+use super::lease::Writer;
 use super::ledger::lease_key;
 use super::library::Library;
 use super::run::Run;
@@ -14,10 +13,10 @@ use crate::aws::{Failure, Fault};
 use crate::model::{
     Entry, Field, Principal, Reason, Status, Target, Undeclared, digest, is_eks_managed, tags_of,
 };
-use crate::plan::{Birth, EntryFacts, entry_steps, hold_dependents, plan_entry, prune, removes_admin};
+use crate::plan::{Birth, EntryFacts, entry_steps, hold_dependents, plan_entry, removes_admin};
 
 /// Read together.
-pub(super) const GROUP: usize = 60;
+const GROUP: usize = 60;
 /// Written under one lease: at a few calls each, that is well within its time.
 const WRITTEN: usize = 8;
 
@@ -123,9 +122,39 @@ impl Run<'_> {
     async fn plan_entry(
         &self,
         cluster: &Cluster<'_>,
-        Subject { case, entry }: &mut Subject,
+        subject: &mut Subject,
         ledger: &Result<Ledger, Failure>,
     ) -> Result<(), Failure> {
+        let (twin, birth) = self.read_entry_details(cluster, subject).await?;
+        let Subject { case, entry } = subject;
+        if !case.is_open() {
+            case.plan.warnings.append(&mut case.declaration.warnings);
+            return Ok(());
+        }
+        let facts = EntryFacts {
+            twin,
+            birth,
+            seeding: case.record.seeding,
+            replace: self.options.replace,
+            ..cluster.facts(principal(&case.ask), entry.as_ref(), &case.declaration)
+        };
+        let warnings = std::mem::take(&mut case.plan.warnings);
+        case.plan = plan_entry(&facts, self.now());
+        case.plan.warnings.extend(warnings);
+        case.record.seeding &= !case.plan.drifts.is_empty();
+        self.brake(case, entry.as_ref().map(|entry| &entry.state), ledger);
+        cluster.guard_prune(case).await?;
+        hold_dependents(&mut case.plan, entry.as_ref());
+        Ok(())
+    }
+
+    /// Gives the case its declaration, reads what that calls for, and ends it if there is nothing
+    /// to compare. The answer is the principal's twin and its birth.
+    async fn read_entry_details<'c>(
+        &self,
+        cluster: &'c Cluster<'_>,
+        Subject { case, entry }: &mut Subject,
+    ) -> Result<(Option<&'c str>, Birth), Failure> {
         let arn = principal(&case.ask).to_owned();
         let tags = entry.as_ref().map(|entry| tags_of(&entry.state)).unwrap_or_default();
         case.declaration = cluster.declaration.entry(&arn, &tags, self.settings.trust_tags);
@@ -169,38 +198,7 @@ impl Run<'_> {
         case.record.undeclared = stay.map(|stay| {
             case.record.undeclared.take().filter(|(_, known)| *known == stay).unwrap_or((self.now(), stay))
         });
-        if !case.is_open() {
-            case.plan.warnings.append(&mut case.declaration.warnings);
-            return Ok(());
-        }
-
-        let facts = EntryFacts {
-            twin: other_path,
-            birth,
-            seeding: case.record.seeding,
-            replace: self.options.replace,
-            ..cluster.facts(&arn, entry.as_ref(), &case.declaration)
-        };
-        let warnings = std::mem::take(&mut case.plan.warnings);
-        case.plan = plan_entry(&facts, self.now());
-        case.plan.warnings.extend(warnings);
-        case.record.seeding &= !case.plan.drifts.is_empty();
-        self.brake(case, entry.as_ref().map(|entry| &entry.state), ledger);
-        if let Some((since, _)) = case.record.undeclared.clone().filter(|_| case.plan.deletes_entry()) {
-            if !self.aws.has_table() {
-                case.plan.hold(
-                    |drift| drift.path.field == Field::State,
-                    Reason::NoTable,
-                    "timing an undeclared entry's grace needs the stack's table",
-                );
-            }
-            prune(&mut case.plan, since, 0, self.now());
-            if case.plan.deletes_entry() && !self.options.insist {
-                prune(&mut case.plan, since, cluster.strays().await?, self.now());
-            }
-        }
-        hold_dependents(&mut case.plan, entry.as_ref());
-        Ok(())
+        Ok((other_path, birth))
     }
 
     /// Closes each case, but for those that must be read again under a lease.
@@ -278,28 +276,5 @@ impl Run<'_> {
         let steps = entry_steps(&mut case.plan, entry.as_ref());
         self.execute(case, &steps, async |write| writer.write(cluster.name, &arn, write).await).await;
         case.record.seeding &= !case.plan.drifts.iter().all(|drift| drift.is_done());
-    }
-
-    /// What IAM says of a principal. It can speak only for this account.
-    pub async fn birth(&self, arn: &str, warnings: &mut Vec<String>) -> Birth {
-        if Principal::parse(arn).is_none_or(|principal| principal.account != self.engine.account) {
-            return Birth::Unknown;
-        }
-        let list = async || {
-            let principals = self.aws.iam_principals().await;
-            let principals = principals.inspect_err(|failure| {
-                warnings.push(format!("principals were not checked against IAM: {failure}"))
-            })?;
-            Ok(BTreeMap::from_iter(
-                principals.into_iter().map(|(arn, born)| (arn.to_ascii_lowercase(), born)),
-            ))
-        };
-        match self.births.get_or_init(list).await {
-            // Every real account has a role, so an empty list is no proof that this one is gone.
-            Ok(births) if !births.is_empty() => {
-                births.get(&arn.to_ascii_lowercase()).map_or(Birth::Missing, |&born| Birth::At(born))
-            }
-            _ => Birth::Unknown,
-        }
     }
 }

@@ -9,34 +9,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::job::{Ask, Job, Message, Shard};
+use super::intake::{Intake, receives};
+use super::job::Ask;
 use super::ledger::{Pulse, pulse_key};
 use super::run::{Done, Run};
 use super::{Engine, Options};
 use crate::aws::{Item, Pace};
-use crate::model::{Target, Trigger};
-use crate::route::route;
-
-/// One batch, sorted into the work that it asks for.
-#[derive(Default)]
-struct Intake {
-    /// Whether it came from SQS, which delivers again what fails.
-    queued: bool,
-    has_events: bool,
-    hop: u32,
-    asks: Vec<Ask>,
-    /// Each with the position of its message.
-    shards: Vec<(usize, Shard)>,
-    ticks: BTreeSet<usize>,
-}
-
-fn receives(message: &SqsMessage) -> u32 {
-    message.attributes.get("ApproximateReceiveCount").and_then(|count| count.parse().ok()).unwrap_or(1)
-}
-
-fn sent(message: &SqsMessage) -> Option<Timestamp> {
-    Timestamp::from_millisecond(message.attributes.get("SentTimestamp")?.parse().ok()?).ok()
-}
 
 impl Engine {
     /// Answers an SQS batch with its failed messages, and any other event with a report.
@@ -75,73 +53,6 @@ impl Engine {
             response.add_failure(batch.records[position].message_id.clone().unwrap_or_default());
         }
         Ok(json!(response))
-    }
-
-    fn take_in(
-        &self,
-        body: &Value,
-        position: usize,
-        delivery: Option<&SqsMessage>,
-        intake: &mut Intake,
-    ) -> Result<(), String> {
-        // An earlier try may have written, so for a retry no look is spared.
-        let is_retry = delivery.is_some_and(|message| receives(message) > 1);
-        let asks = match body.get("undrift") {
-            None => {
-                let triggers = route(body, &self.settings.prefix).map_err(|error| error.to_string())?;
-                let heeded = triggers.into_iter().filter(|trigger| self.heeds(trigger));
-                let mut asks = Vec::from_iter(heeded.map(|trigger| Ask::of(trigger, self.aws.now())));
-                intake.has_events |= asks.iter().any(|ask| ask.target != Target::Sweep);
-                if let Some(sent) = delivery.and_then(sent).filter(|_| !is_retry) {
-                    asks.retain(|ask| !self.has_seen(ask, sent));
-                    asks.iter_mut().for_each(|ask| self.age(ask, sent));
-                }
-                asks
-            }
-            Some(version) if *version == Message::VERSION => {
-                let message = Message::deserialize(body).map_err(|error| error.to_string())?;
-                intake.hop = intake.hop.max(message.hop);
-                match if is_retry { message.job.retried() } else { message.job } {
-                    Job::Check { mut asks } => {
-                        for ask in asks.iter_mut().filter(|_| !is_retry) {
-                            // Events are timed to the second.
-                            if let Some(time) = ask.prompt.event.as_ref().map(|event| event.time) {
-                                self.age(ask, time + Duration::from_secs(1));
-                            }
-                        }
-                        asks
-                    }
-                    Job::Shard(shard) => {
-                        intake.shards.push((position, *shard));
-                        Vec::new()
-                    }
-                    Job::Tick => {
-                        intake.ticks.insert(position);
-                        Vec::new()
-                    }
-                }
-            }
-            Some(version) => {
-                return Err(format!(
-                    "it has version {version}, and this release knows version {}",
-                    Message::VERSION
-                ));
-            }
-        };
-        intake.asks.extend(asks.into_iter().map(|ask| Ask { messages: [position].into(), ..ask }));
-        Ok(())
-    }
-
-    fn heeds(&self, Trigger { target, cause, .. }: &Trigger) -> bool {
-        let differs =
-            |theirs: &Option<String>, ours: &str| theirs.as_deref().is_some_and(|theirs| theirs != ours);
-        if differs(&cause.account, &self.account) || differs(&cause.region, self.aws.region()) {
-            let details = json!({"target": target, "account": cause.account, "region": cause.region});
-            self.say("WARN", "an event from another account or Region is ignored", details);
-            return false;
-        }
-        // Our own write's echo: the invocation that wrote has already asked for another look.
-        cause.role.is_none() || cause.role != self.settings.role_arn
     }
 
     async fn serve(&self, intake: Intake, deadline: Timestamp) -> Done {

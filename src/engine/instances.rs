@@ -17,10 +17,11 @@ use crate::plan::{Drift, instance_steps, plan_instance, unknown_group_names};
 
 /// As many as one DescribeInstances takes.
 const DESCRIBED: usize = 200;
-/// Read in detail, decided and written together, so that a batch cut short has still got somewhere.
+/// Read in detail and decided together, so that a batch cut short has still got somewhere.
 const GROUP: usize = 25;
-/// Read again and written without another test of freshness, so that work always moves on.
-const REREAD: usize = 10;
+/// Written together, with no further test of how old the reads are. At EC2's default share, ten
+/// calls of one kind take eight seconds.
+const ROUND: usize = 10;
 
 pub(super) struct Subject {
     pub case: Case,
@@ -99,22 +100,29 @@ impl Run<'_> {
     pub async fn mend(&self, look: Look) {
         let mut subjects = look.subjects.into_iter().peekable();
         while subjects.peek().is_some() {
-            let group = subjects.by_ref().take(GROUP).collect();
-            for stale in self.decide(group, &look.ledger, look.began, false).await.chunks(REREAD) {
-                let again = self.look(stale, &Library::open(self)).await;
-                self.decide(again.subjects, &again.ledger, again.began, true).await;
+            let mut group = Vec::from_iter(subjects.by_ref().take(GROUP));
+            self.decide(&mut group, &look.ledger).await;
+            let (mut writing, settled): (Vec<_>, _) = group
+                .into_iter()
+                .partition(|subject| subject.case.plan.has_writes() && !self.options.preview);
+            self.act(settled, &look.ledger, look.began).await;
+            while !writing.is_empty() {
+                let round = Vec::from_iter(writing.drain(..writing.len().min(ROUND)));
+                if self.now() <= look.began + FRESH {
+                    self.act(round, &look.ledger, look.began).await;
+                    continue;
+                }
+                // However long these reads take, the round follows them, so that work always moves on.
+                let asks = Vec::from_iter(round.into_iter().map(|subject| subject.case.ask));
+                let mut again = self.look(&asks, &Library::open(self)).await;
+                self.decide(&mut again.subjects, &again.ledger).await;
+                self.act(again.subjects, &again.ledger, again.began).await;
             }
         }
     }
 
-    /// Closes each case, but for those with writes to make from reads that have grown old.
-    async fn decide(
-        &self,
-        mut group: Vec<Subject>,
-        ledger: &Result<Ledger, Failure>,
-        began: Timestamp,
-        is_last_try: bool,
-    ) -> Vec<Ask> {
+    /// Gives each case its plan, with every brake applied.
+    async fn decide(&self, group: &mut [Subject], ledger: &Result<Ledger, Failure>) {
         let with_credits =
             group.iter().filter(|subject| subject.case.declaration.fields().contains(&Field::CpuCredits));
         let ids = Vec::from_iter(with_credits.map(|subject| subject.case.ask.target.to_string()));
@@ -132,17 +140,16 @@ impl Run<'_> {
             }
         }
         self.claim(group.iter_mut().map(|subject| &mut subject.case)).await;
+    }
 
-        let is_stale = !self.options.preview && !is_last_try && self.now() > began + FRESH;
-        let (stale, mut ready): (Vec<_>, Vec<_>) =
-            group.into_iter().partition(|subject| is_stale && subject.case.plan.has_writes());
-        together(ready.iter_mut().map(|subject| self.write_live(subject, ledger))).await;
-        for mut subject in ready {
+    /// Writes what is planned, moves any restart on, and closes each case.
+    async fn act(&self, mut round: Vec<Subject>, ledger: &Result<Ledger, Failure>, began: Timestamp) {
+        together(round.iter_mut().map(|subject| self.write_live(subject, ledger))).await;
+        for mut subject in round {
             Box::pin(self.restart(&mut subject, ledger, began)).await;
             subject.case.live = subject.instance.map(|instance| instance.state);
             self.close(subject.case);
         }
-        stale.into_iter().map(|subject| subject.case.ask).collect()
     }
 
     /// Reads what is declared and DescribeInstances lacks, and gives the fields that it could not.

@@ -1,17 +1,23 @@
 //! The loop that the function and the CLI share: read afresh, plan, brake, write, report.
 
+mod births;
+mod brakes;
 mod campaign;
 mod case;
 mod close;
 mod cluster;
 mod entries;
+mod execute;
 mod findings;
 mod handler;
 mod instances;
+mod intake;
 mod job;
+mod lease;
 mod ledger;
 mod library;
 mod log;
+mod news;
 mod operate;
 mod post;
 mod reach;
@@ -20,6 +26,7 @@ mod run;
 mod shard;
 mod storm;
 mod survey;
+mod tell;
 mod tick;
 mod turn;
 mod vetting;

@@ -11,7 +11,7 @@ use super::ledger::{LAST, LINE, restarts_key};
 use super::post::{MOST_HOPS, on_grid};
 use super::run::Run;
 use super::turn::Turn;
-use crate::aws::{Failure, Fault, Stored};
+use crate::aws::{Failure, Fault, Key, Stored};
 use crate::model::{Reason, Status};
 use crate::plan::{Drift, Journal, Move, Restarts, SETTLE, Verdict};
 
@@ -97,6 +97,25 @@ impl Run<'_> {
         // Past that many hops the five-minute schedule carries it on.
         if self.hop < MOST_HOPS {
             case.plan.wake_at(on_grid(self.now() + POLL / 2, POLL));
+        }
+    }
+
+    /// Keeps an instance in the line for as long as it waits its turn to restart.
+    pub async fn keep_line(&self, case: &Case) {
+        let is_waiting = |drift: &Drift| {
+            drift.needs_stop() && (drift.is_held(Reason::Busy) || drift.is_held(Reason::RestartsHalted))
+        };
+        let key = || Key::new(LINE, case.ask.target.to_string());
+        let result = match (case.plan.drifts.iter().any(is_waiting), case.ask.in_line) {
+            (true, false) => {
+                let ask = Ask { in_line: true, ..case.ask.wake_up() };
+                self.closing.append(&key(), &ask, 30).await
+            }
+            (false, true) if !case.retry => self.closing.remove(&key()).await,
+            _ => Ok(()),
+        };
+        if result.is_err() {
+            self.faulted.borrow_mut().push(case.ask.clone());
         }
     }
 

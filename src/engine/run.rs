@@ -44,6 +44,8 @@ pub(super) struct Run<'a> {
 
     /// Decided, and not yet reported.
     pub closed: RefCell<Vec<Case>>,
+    /// The names of the documents that have been closed as broken.
+    pub broken: RefCell<BTreeSet<String>>,
     pub outbox: RefCell<Vec<Letter>>,
     /// Not reached in time, and failed in a way that may pass.
     pub unreached: RefCell<Vec<Ask>>,
@@ -93,6 +95,7 @@ impl<'a> Run<'a> {
             types: Mutex::default(),
             births: OnceCell::new(),
             closed: RefCell::default(),
+            broken: RefCell::default(),
             outbox: RefCell::default(),
             unreached: RefCell::default(),
             faulted: RefCell::default(),

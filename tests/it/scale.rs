@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::sleep;
-use undrift::sandbox::{Call, Effect, Fault, Queue, Schedule, Stack};
+use undrift::engine::Options;
+use undrift::model::Target;
+use undrift::sandbox::{Call, Effect, Fault, Queue, START, Schedule, Stack};
 
 use crate::world::World;
 
@@ -80,6 +82,77 @@ async fn three_thousand_instances_in_sync_take_a_few_paged_reads_and_no_write() 
     assert_eq!(count(&calls, "ssm:"), 2, "the shared documents, and the instances' own");
     assert!(calls.len() < 70, "{} calls", calls.len());
     assert_eq!(swept(&world), [3000]);
+}
+
+/// An account whose instances have all gone back to IMDSv1, with no event.
+fn weakened(stack: Stack, instances: usize) -> World {
+    let world = account(stack, instances);
+    for n in 0..instances {
+        world.sandbox.edit_instance(&fleet::id(n), |it| it.metadata.http_tokens = "optional".into());
+    }
+    world
+}
+
+/// The single writes to table items whose partition key begins so.
+fn puts(calls: &[Call], pk: &str) -> usize {
+    calls
+        .iter()
+        .filter_map(|call| call.params["Item"]["pk"]["S"].as_str())
+        .filter(|it| it.starts_with(pk))
+        .count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_correction_in_a_sweep_costs_one_write_to_the_table_and_a_part_of_a_few_more() {
+    let world = weakened(Stack::default(), 60);
+    let calls = sweep(&world).await;
+    assert_eq!((writes(&calls), puts(&calls, "i-")), (60, 60));
+    assert_eq!((count(&calls, "dynamodb:BatchWriteItem"), puts(&calls, "history")), (3, 0));
+    assert_within_share(&calls, 0.25);
+    // That counts the reservations for reading again, too.
+    assert!(puts(&calls, "budget") <= 40, "{} reservations", puts(&calls, "budget"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn history_is_whole_though_the_table_takes_only_part_of_each_batch() {
+    let world = weakened(Stack::default(), 100);
+    // Only after the listing, which would be cut into pages too.
+    world.sandbox.observe(|sandbox, call| {
+        if call.is_resource_write() {
+            sandbox.set_conditions(|conditions| conditions.short_pages = true);
+        }
+    });
+    assert!(count(&sweep(&world).await, "dynamodb:BatchWriteItem") > 4);
+    assert_eq!(world.operator().history(START, |_| true).await.unwrap().len(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_operator_writes_history_with_no_right_to_batches() {
+    let world = weakened(Stack::default(), 3);
+    world.check("sweep", &Options::default()).await;
+    let calls = world.sandbox.take_calls();
+    assert_eq!((count(&calls, "dynamodb:BatchWriteItem"), puts(&calls, "history")), (0, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_stops_slow_writes_at_the_end_of_their_round() {
+    let world = weakened(Stack::with(&[("ApiShare", "5")]), 40);
+    world.pump.fire(Schedule::Sweep);
+    world.pump.run_for(Duration::from_secs(3)).await;
+    world.operator().pause(&Target::Sweep, START + 60 * MINUTE, "a bad edit").await.unwrap();
+    world.pump.run_for(10 * MINUTE).await;
+    assert_eq!(world.take_writes().len(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_document_is_looked_up_once_however_many_pages_it_blocks() {
+    let world = account(Stack::default(), 600);
+    world.declare("shared/broken", "instance: [");
+    let calls = sweep(&world).await;
+    let is_lookup =
+        |call: &&Call| call.action == "BatchGetItem" && call.to_string().contains("shared/broken");
+    assert_eq!(calls.iter().filter(is_lookup).count(), 1);
+    assert_eq!((writes(&calls), world.sandbox.take_notifications().len()), (0, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -275,7 +348,7 @@ async fn with_neither_a_sweep_does_what_fits_one_invocation_and_reports_the_rest
     assert_eq!((with("corrected"), writes(&calls)), (1, 1));
     assert!((450..600).contains(&with("in-sync")), "{} in sync", with("in-sync"));
     assert!(with("in-sync") < count(&calls, "ec2:DescribeInstanceAttribute"));
-    assert!(with("failed") > 0, "{:#?}", resources.last());
+    assert!(with("failed") > 0 && with("drifted") == 0, "{:#?}", resources.last());
     assert_eq!(count(&calls, "dynamodb:") + count(&calls, "sqs:"), 0);
     assert_eq!(swept(&world).len(), 0, "it is not complete");
 }

@@ -96,13 +96,43 @@ fn batch_get(account: &Account, params: &Value) -> Answer {
     Ok(json!({"Responses": {TABLE: items}, "UnprocessedKeys": unprocessed}))
 }
 
-/// Puts an item or, without one, deletes it.
-fn write(account: &mut Account, params: &Value, key: &str, item: Option<&Value>) -> Answer {
+/// One bad request refuses the whole batch. Past that, each stands alone.
+fn batch_write(account: &mut Account, params: &Value) -> Answer {
+    params["RequestItems"].as_object().into_iter().flatten().try_for_each(|(table, _)| check_table(table))?;
+    let requests = params["RequestItems"].list(TABLE);
+    require!((1..=25).contains(&requests.len()), _, "BatchWriteItem takes 1 to 25 requests");
+    let mut writes = Vec::new();
+    for request in requests {
+        let item = request["PutRequest"].get("Item");
+        let key = item.map_or_else(|| bare_key(&request["DeleteRequest"]["Key"]), key_of)?;
+        check_item(item)?;
+        require!(
+            writes.iter().all(|(other, _)| *other != key),
+            _,
+            "Provided list of item keys contains duplicates"
+        );
+        writes.push((key, item));
+    }
+    let done = account.short_page(requests.len()).unwrap_or(requests.len()).max(1);
+    for (key, item) in &writes[..done] {
+        write(account, &json!({}), key, *item)?;
+    }
+    let left = &requests[done..];
+    Ok(json!({"UnprocessedItems": if left.is_empty() { json!({}) } else { json!({TABLE: left}) }}))
+}
+
+fn check_item(item: Option<&Value>) -> Answer<()> {
     require!(item.map_or(0, size) <= LARGEST_ITEM, _, "Item size has exceeded the maximum allowed size");
     for value in item.and_then(Value::as_object).into_iter().flat_map(|item| item.values()) {
         require!(["SS", "NS", "BS"].iter().all(|set| value[set] != json!([])), _, "A set may not be empty");
         require!(value.text("N").is_none_or(|n| n.parse::<f64>().is_ok()), _, "A value is not a number");
     }
+    Ok(())
+}
+
+/// Puts an item or, without one, deletes it.
+fn write(account: &mut Account, params: &Value, key: &str, item: Option<&Value>) -> Answer {
+    check_item(item)?;
     let mut expressions = Expressions::new(params);
     let condition = expressions.condition("ConditionExpression")?;
     expressions.finish()?;
@@ -202,8 +232,10 @@ fn query(account: &Account, params: &Value) -> Answer {
 }
 
 pub fn answer(account: &mut Account, action: &str, params: &Value) -> Answer {
-    if action == "BatchGetItem" {
-        return batch_get(account, params);
+    match action {
+        "BatchGetItem" => return batch_get(account, params),
+        "BatchWriteItem" => return batch_write(account, params),
+        _ => {}
     }
     check_table(params.need("TableName")?)?;
     match action {
