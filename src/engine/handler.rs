@@ -14,7 +14,7 @@ use super::job::Ask;
 use super::ledger::{Pulse, pulse_key};
 use super::run::{Done, Run};
 use super::{Engine, Options};
-use crate::aws::{Item, Pace};
+use crate::aws::{Aws, Item, Pace};
 
 impl Engine {
     /// Answers an SQS batch with its failed messages, and any other event with a report.
@@ -71,28 +71,29 @@ impl Engine {
         for ask in wide {
             shards.extend(run.campaign_for(ask).await);
         }
-        let (mut done, ()) = tokio::join!(run.finish(), self.pulse(has_events, deadline));
+        let closing = self.aws.until(deadline - Duration::from_secs(2)).paced(Pace::Urgent);
+        if shards.is_empty() {
+            // Reporting draws on no bucket, so the calls are paid for meanwhile.
+            return tokio::join!(run.finish(), self.pulse(has_events, &closing), closing.settle()).0;
+        }
 
+        let (mut done, ()) = tokio::join!(run.finish(), self.pulse(has_events, &closing));
         shards.sort_by_key(|(_, shard)| !shard.urgent);
         for (messages, shard) in shards {
             let pace = if shard.urgent { Pace::Urgent } else { Pace::Patient };
             done.join(begin(pace).run_shard(shard, &messages).await);
         }
-        self.aws.until(deadline - Duration::from_secs(2)).paced(Pace::Urgent).settle().await;
+        closing.settle().await;
         done
     }
 
     /// Lets `doctor` tell a quiet account from a broken rule.
-    async fn pulse(&self, has_events: bool, deadline: Timestamp) {
+    async fn pulse(&self, has_events: bool, aws: &Aws) {
         let now = self.aws.now();
         if has_events && now >= self.pulsed.get() + Duration::from_secs(300) {
             self.pulsed.set(now);
             // It is only a sign of life, and the next one will do as well.
-            let _ = self
-                .aws
-                .until(deadline - Duration::from_secs(2))
-                .append(&pulse_key(), &Pulse { event: Some(now) }, Pulse::KEPT_DAYS)
-                .await;
+            let _ = aws.append(&pulse_key(), &Pulse { event: Some(now) }, Pulse::KEPT_DAYS).await;
         }
     }
 
