@@ -47,7 +47,7 @@ impl Run<'_> {
         let campaign = format!("{}{key}", if is_sweep { SWEEP } else { "change-" });
         // Only a call whose record lost its ids has a caller. Its sweep leaves the event queue.
         if is_sweep && ask.prompt.actor.is_some() && ask.lagging && self.can_queue() {
-            self.look_again(&ask);
+            self.look_again(ask.follow_up());
             return None;
         }
         if is_sweep {

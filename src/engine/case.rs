@@ -9,7 +9,7 @@ use super::ledger::{pauses_key, record_key};
 use super::run::Run;
 use crate::aws::{Failure, Fault, Key, Rows, Stored};
 use crate::declare::DocumentError;
-use crate::model::{Change, Declaration, Reason, State, Status};
+use crate::model::{Change, Declaration, Reason, State, Status, Target};
 use crate::plan::{Pauses, Plan, Record, Verdict};
 
 /// No round of writes begins on reads older than this: the resources are read again first.
@@ -113,6 +113,13 @@ impl Case {
 
     pub fn is_open(&self) -> bool {
         self.ending.is_none()
+    }
+
+    /// Whether it is an instance that is unmanaged, or that one DescribeInstances shows to be in sync.
+    pub fn is_calm(&self) -> bool {
+        matches!((&self.ask.target, &self.ending), (Target::Instance(_), None | Some((Status::Unmanaged, _))))
+            && self.plan.drifts.is_empty()
+            && !self.declaration.fields().iter().any(|field| field.row().read_apart)
     }
 }
 

@@ -106,7 +106,8 @@ impl Run<'_> {
             && case.fault != Some(Fault::OutOfTime)
             && !case.ask.messages.is_empty();
         if !comes_back && (case.look_again || case.plan.holds(Reason::Settling)) {
-            self.look_again(&case.ask);
+            let was_calm = case.is_calm() && case.kept.is_some();
+            self.look_again(Ask { was_calm, ..case.ask.follow_up() });
         }
         let wake = case.plan.wake.filter(|_| self.can_queue())?;
         // A wake-up that is nearly due may be the very message that is being handled.

@@ -29,10 +29,17 @@ pub(super) struct Subject {
 }
 
 /// What the first round trip found.
-pub(super) struct Look {
-    pub subjects: Vec<Subject>,
-    pub ledger: Result<Ledger, Failure>,
-    pub began: Timestamp,
+struct Look {
+    subjects: Vec<Subject>,
+    ledger: Result<Ledger, Failure>,
+    began: Timestamp,
+}
+
+impl Look {
+    fn new(mut subjects: Vec<Subject>, ledger: Result<Ledger, Failure>, library: &Library<'_>) -> Self {
+        subjects.iter_mut().for_each(|subject| subject.case.recall(&ledger));
+        Self { subjects, ledger, began: library.opened }
+    }
 }
 
 /// The declared fields that take a call for each instance.
@@ -44,22 +51,49 @@ impl Run<'_> {
     pub async fn check_instances(&self, asks: Vec<Ask>) {
         let library = Library::open(self);
         for asks in asks.chunks(DESCRIBED) {
-            self.mend(self.look(asks, &library).await).await;
+            if asks.iter().all(|ask| ask.was_calm) {
+                self.glance(asks, &library).await;
+            } else {
+                self.mend(self.look(asks, &library).await).await;
+            }
         }
     }
 
     async fn look(&self, asks: &[Ask], library: &Library<'_>) -> Look {
+        let (subjects, ledger) =
+            tokio::join!(self.read_instances(asks, library), self.read_ledger(asks, restarts_key()));
+        Look::new(subjects, ledger, library)
+    }
+
+    /// Most second looks find nothing to do either, and only what is to be done needs the ledger.
+    async fn glance(&self, asks: &[Ask], library: &Library<'_>) {
+        let mut subjects = self.read_instances(asks, library).await;
+        for Subject { case, instance } in subjects.iter_mut().filter(|subject| subject.case.is_open()) {
+            case.plan = instance.as_ref().map(|it| plan_instance(it, &case.declaration)).unwrap_or_default();
+        }
+        if subjects.iter().all(|subject| subject.case.is_calm()) {
+            subjects.into_iter().for_each(|subject| self.close_subject(subject));
+        } else {
+            self.mend_unrecalled(subjects, library).await;
+        }
+    }
+
+    /// For instances that were read without their records.
+    pub async fn mend_unrecalled(&self, subjects: Vec<Subject>, library: &Library<'_>) {
+        let asks = Vec::from_iter(subjects.iter().map(|subject| subject.case.ask.clone()));
+        let ledger = self.read_ledger(&asks, restarts_key()).await;
+        Box::pin(self.mend(Look::new(subjects, ledger, library))).await;
+    }
+
+    async fn read_instances(&self, asks: &[Ask], library: &Library<'_>) -> Vec<Subject> {
         let ids = Vec::from_iter(asks.iter().map(|ask| ask.target.to_string()));
-        let (described, documents, ledger) = tokio::join!(
-            self.aws.instances(Selection::Ids(&ids)),
-            library.for_instances(&ids),
-            self.read_ledger(asks, restarts_key())
-        );
+        let (described, documents) =
+            tokio::join!(self.aws.instances(Selection::Ids(&ids)), library.for_instances(&ids));
         let mut described = described
             .map(|all| BTreeMap::from_iter(all.into_iter().map(|instance| (instance.id.clone(), instance))));
         let mut blocking = BTreeSet::new();
         let subjects = Vec::from_iter(asks.iter().zip(&ids).map(|(ask, id)| {
-            let mut case = Case::with_record(ask.clone(), &ledger);
+            let mut case = Case::new(ask.clone());
             let instance = described.as_mut().ok().and_then(|all| all.remove(id));
             match (&described, &instance, &documents) {
                 (Err(failure), ..) | (_, Some(_), Err(failure)) => case.fail(failure),
@@ -77,7 +111,7 @@ impl Run<'_> {
             )
             .await;
         }
-        Look { subjects, ledger, began: library.opened }
+        subjects
     }
 
     /// Gives the case its declaration, or ends it and names the document that is in the way.
@@ -97,7 +131,7 @@ impl Run<'_> {
     }
 
     /// Takes what a look found through to its end.
-    pub async fn mend(&self, look: Look) {
+    async fn mend(&self, look: Look) {
         let mut subjects = look.subjects.into_iter().peekable();
         while subjects.peek().is_some() {
             let mut group = Vec::from_iter(subjects.by_ref().take(GROUP));
@@ -147,9 +181,13 @@ impl Run<'_> {
         together(round.iter_mut().map(|subject| self.write_live(subject, ledger))).await;
         for mut subject in round {
             Box::pin(self.restart(&mut subject, ledger, began)).await;
-            subject.case.live = subject.instance.map(|instance| instance.state);
-            self.close(subject.case);
+            self.close_subject(subject);
         }
+    }
+
+    fn close_subject(&self, Subject { mut case, instance }: Subject) {
+        case.live = instance.map(|instance| instance.state);
+        self.close(case);
     }
 
     /// Reads what is declared and DescribeInstances lacks, and gives the fields that it could not.

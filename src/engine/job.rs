@@ -49,6 +49,9 @@ pub(super) struct Ask {
     /// It comes from the line of instances that wait for a restart.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub in_line: bool,
+    /// The look before this one found nothing to do, so this one may not need the ledger.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub was_calm: bool,
     /// The positions, in the batch, of the messages that ask for it.
     #[serde(skip)]
     pub messages: BTreeSet<usize>,
@@ -106,6 +109,7 @@ impl Ask {
             lagging: false,
             campaign: None,
             in_line: false,
+            was_calm: false,
             messages: BTreeSet::new(),
         }
     }
@@ -131,6 +135,7 @@ impl Ask {
             prompt: Prompt { follow_up: true, ..self.prompt.clone() },
             lagging: false,
             in_line: false,
+            was_calm: false,
             ..self.clone()
         }
     }
@@ -158,6 +163,7 @@ impl Ask {
             kept.prompt.follow_up &= dropped.prompt.follow_up;
             kept.lagging |= dropped.lagging;
             kept.in_line |= dropped.in_line;
+            kept.was_calm &= dropped.was_calm;
             kept.campaign = kept.campaign.filter(|_| dropped.campaign.is_some());
             kept.messages.append(&mut dropped.messages);
             merged.insert(key, kept);

@@ -50,8 +50,8 @@ impl Run<'_> {
     }
 
     /// Asks for another look once reads have caught up.
-    pub fn look_again(&self, ask: &Ask) {
-        self.ask_at(self.now() + SETTLE, ask.follow_up());
+    pub fn look_again(&self, follow_up: Ask) {
+        self.ask_at(self.now() + SETTLE, follow_up);
     }
 
     pub fn hand_on(&self, asks: Vec<Ask>, delay: Duration) {

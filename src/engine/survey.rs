@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::case::Case;
-use super::instances::{Look, Subject, attributes};
+use super::instances::{Subject, attributes};
 use super::job::{Ask, Cursor, Survey};
-use super::ledger::restarts_key;
 use super::library::Library;
 use super::reach::Reach;
 use super::run::Run;
@@ -124,10 +123,7 @@ impl Run<'_> {
             }
         }
         if !subjects.is_empty() {
-            let asks = Vec::from_iter(subjects.iter().map(|subject| subject.case.ask.clone()));
-            let ledger = self.read_ledger(&asks, restarts_key()).await;
-            subjects.iter_mut().for_each(|subject| subject.case.recall(&ledger));
-            Box::pin(self.mend(Look { subjects, ledger, began: library.opened })).await;
+            self.mend_unrecalled(subjects, library).await;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use undrift::model::Status;
-use undrift::sandbox::{Effect, Entry, Fault, Instance, Queue, Stack, instance_id};
+use undrift::sandbox::{Effect, Entry, Fault, Instance, Queue, START, Stack, instance_id};
 
 use crate::shorthand::*;
 use crate::world::World;
@@ -72,6 +72,32 @@ async fn duplicates_in_a_batch_are_merged() {
         (counts["ec2:DescribeInstances"], counts["ec2:CreateTags"], counts["sqs:SendMessageBatch"]),
         (1, 1, 1)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_look_that_finds_nothing_to_do_either_leaves_the_ledger_unread() {
+    let world = World::new().keeping(Instance::new(ID).tagged("env", "prod"), TAGGED);
+    world.sandbox.put_event(state_change(ID));
+    assert_eq!(world.settle().await, NONE);
+    let counts = world.sandbox.take_counts();
+    let reads =
+        ["ec2:DescribeInstances", "ssm:GetParameters", "ssm:GetParametersByPath", "dynamodb:BatchGetItem"];
+    assert_eq!(reads.map(|read| counts[read]), [2, 2, 2, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_only_the_second_look_finds_is_corrected_unless_it_is_paused() {
+    for is_paused in [false, true] {
+        let world = World::new().keeping(Instance::new(ID).tagged("env", "prod"), TAGGED);
+        world.look_at(ID).await;
+        world.declare(&format!("instances/{ID}"), &TAGGED.replace("prod", "staging"));
+        if is_paused {
+            world.operator().pause(&ID.parse().unwrap(), START + minutes(60), "incident").await.unwrap();
+        }
+        world.pump.run_for(minutes(5)).await;
+        assert_eq!(world.take_writes().len(), usize::from(!is_paused));
+        assert_eq!(world.sandbox.take_notifications().len(), 1);
+    }
 }
 
 #[tokio::test(start_paused = true)]
