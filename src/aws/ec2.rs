@@ -96,12 +96,13 @@ impl Aws {
             Field::ShutdownBehavior => {
                 output.instance_initiated_shutdown_behavior.and_then(|text| text.value).map(Value::Text)
             }
-            _ => match BASE64_STANDARD
+            Field::UserData => match BASE64_STANDARD
                 .decode(output.user_data.and_then(|text| text.value).unwrap_or_default())
             {
                 Ok(bytes) if bytes.is_empty() => return Ok(None),
                 decoded => decoded.ok().map(|bytes| Value::Secret(Secret::new(bytes))),
             },
+            _ => None,
         };
         let unknown =
             || Failure::new(api, Fault::Refused, format!("the answer has no readable {}", field.name()));

@@ -151,11 +151,12 @@ async fn take_in(
 /// The plan's changes turned round, less those refused: `live` is what was declared, and `desired`
 /// what will be.
 fn inverted(report: &ResourceReport, refusals: &[Refusal]) -> ResourceReport {
-    let target = report.target.to_string();
+    let whole = match &report.target {
+        Target::Entry { principal, .. } => principal.clone(),
+        instance => instance.to_string(),
+    };
     let is_refused = |change: &Change| {
-        refusals
-            .iter()
-            .any(|refusal| refusal.subject == printable(&change.path) || target.ends_with(&refusal.subject))
+        refusals.iter().any(|refusal| refusal.subject == printable(&change.path) || refusal.subject == whole)
     };
     let changes = report.changes.iter().filter(|change| !is_refused(change)).map(|change| Change {
         live: change.desired.clone(),

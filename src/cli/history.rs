@@ -9,12 +9,17 @@ use super::render::{self, Names};
 use super::session::Context;
 use super::{Exit, times};
 use crate::engine::Past;
-use crate::model::Target;
+use crate::model::{Target, TargetError};
 
 pub async fn history(context: &Context, args: History) -> Result<Exit> {
     let session = context.connect().await?;
     session.need_table("history")?;
     let target = session.targets(args.target.as_slice()).await?.remove(0);
+    // Findings go by the instance that these lead to.
+    ensure!(
+        !matches!(target, Target::Interface(_) | Target::Association(_)),
+        TargetError(target.to_string())
+    );
     let now = session.aws().now();
     let (since, until) = (args.since.seen_from(now), args.until.map(|until| until.seen_from(now)));
     ensure!(

@@ -14,7 +14,7 @@ use super::session::{Context, Session};
 use super::{Exit, diff};
 use crate::aws::{Failure, Fault, Selection};
 use crate::declare::{Imported, import_cluster, import_instance};
-use crate::model::{Field, Instance, Kind, Target, Value, tags_of, text_of};
+use crate::model::{Field, Instance, Kind, Target, Value, tags_of};
 
 /// Reads under way at once. Their rate is paced apart from this.
 const AT_ONCE: usize = 12;
@@ -107,11 +107,6 @@ async fn choose(session: &Session, args: &Import) -> Result<(BTreeMap<String, In
     Ok((instances.into_iter().map(|instance| (instance.id.clone(), instance)).collect(), clusters))
 }
 
-fn is_burstable(instance: &Instance) -> bool {
-    let name = text_of(&instance.state, Field::InstanceType).unwrap_or_default();
-    matches!(name.as_bytes(), [b't', b'2'..=b'9', ..])
-}
-
 async fn read_instances(
     session: &Session,
     instances: Vec<Instance>,
@@ -120,7 +115,7 @@ async fn read_instances(
 ) -> Result<Vec<Imported>, Failure> {
     let is_wanted = |field: &Field| fields.is_none_or(|fields| fields.contains(field));
     let with_credits =
-        instances.iter().filter(|instance| is_wanted(&Field::CpuCredits) && is_burstable(instance));
+        instances.iter().filter(|instance| is_wanted(&Field::CpuCredits) && instance.has_cpu_credits());
     let credits =
         session.aws().cpu_credits(&Vec::from_iter(with_credits.map(|instance| instance.id.clone()))).await?;
     let is_attribute =

@@ -8,9 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::diff::{Edit, parsed};
 use crate::declare::{ClusterDeclaration, Documents, Place, to_stored};
-use crate::model::{
-    Declaration, Field, Mode, Origin, Path, Restart, State, Tags, Target, Value, digest, tags_of,
-};
+use crate::model::{Declaration, Mode, Origin, Path, Restart, State, Tags, Target, Value, digest, tags_of};
 
 /// In the name of a copy that keeps entries declared while documents swap them.
 const BRIDGE: &str = ".undrift-moving-";
@@ -151,12 +149,9 @@ fn is_enforced(origin: &Origin) -> bool {
 
 /// What `declaration` would write at `path`, if anything. An inner `None` is a removal.
 fn wanted<'a>(declaration: &'a Declaration, path: &Path) -> Option<Option<&'a Value>> {
-    let Declaration { values, exact, required_tags, selecting_tags, .. } = declaration;
-    let is_spared = path.field == Field::Tags
-        && (required_tags.contains_key(path.key()) || selecting_tags.contains(path.key()));
-    let (origin, value) = match values.get(path) {
+    let (origin, value) = match declaration.values.get(path) {
         Some(declared) => (&declared.origin, declared.value.as_ref()),
-        None => (exact.get(&path.field).filter(|_| !is_spared)?, None),
+        None => (declaration.exact.get(&path.field).filter(|_| !declaration.spares(path))?, None),
     };
     (is_enforced(origin) && !declaration.ignores(path)).then_some(value)
 }

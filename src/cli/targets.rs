@@ -14,9 +14,25 @@ impl Session {
     pub async fn targets(&self, typed: &[String]) -> Result<Vec<Target>> {
         let mut targets = Vec::new();
         for text in typed {
-            targets.push(self.target(text).await?);
+            let target = self.target(text).await?;
+            if target == Target::Sweep {
+                self.refuse_namesakes_of_sweep().await?;
+            }
+            targets.push(target);
         }
         Ok(if targets.is_empty() { vec![Target::Sweep] } else { targets })
+    }
+
+    /// Whoever means an instance called `sweep` must not get the whole account.
+    async fn refuse_namesakes_of_sweep(&self) -> Result<()> {
+        let word = Target::Sweep.to_string();
+        let named = self.aws().instances(Selection::Tag("Name", &word)).await?;
+        ensure!(
+            named.is_empty(),
+            "`{word}` means everything, and is also the Name of {}: write an instance's id, or no target for everything",
+            some_of(named.iter().map(|instance| &instance.id))
+        );
+        Ok(())
     }
 
     /// An instance, a cluster or an entry, and nothing that only leads to them.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::layers::{Layer, Ownership};
 use super::yaml::{Node, Parsed};
 use super::{fields, settings};
-use crate::model::{Field, Kind, Path, Principal, STANDARD, State, Value};
+use crate::model::{Field, Kind, Path, Principal, STANDARD, State, Value, printable};
 
 /// The keys of an entry besides its fields.
 const KEYS: &[&str] = &["principalArn", "state", "expires", "mode", "ownership", "ignore", "initial"];
@@ -33,6 +33,22 @@ impl Entry {
     pub fn is_exact(&self, field: Field) -> bool {
         let ownership = self.layer.ownership.get(&field).copied().unwrap_or(Ownership::default_of(field));
         ownership == Ownership::Exact && self.layer.collections.contains(&field)
+    }
+
+    /// A warning for each tag with a character that EKS's docs do not list. They leave open whether
+    /// every other one is refused, so it is no error.
+    pub fn tag_warnings(&self) -> impl Iterator<Item = String> {
+        let compared = self.layer.values.iter().filter_map(|(path, value)| Some((path, value.as_ref()?)));
+        let tags = compared.chain(&self.initial).filter(|(path, _)| path.field == Field::Tags);
+        tags.filter_map(|(path, value)| {
+            let mut characters = path.key().chars().chain(value.as_text()?.chars());
+            let odd = characters.find(|c| !c.is_alphanumeric() && !" +-=._:/@".contains(*c))?;
+            Some(printable(&format!(
+                "{path} of {} has {odd:?}, so EKS may refuse the tag, or to create the entry: \
+                 keep to letters, digits, spaces and + - = . _ : / @",
+                self.principal
+            )))
+        })
     }
 }
 

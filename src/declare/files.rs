@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::document::Document;
+use super::entry::Entry;
 use super::yaml::{self, Fault, Parsed};
 use super::{DocumentError, Place, to_stored};
 
@@ -46,7 +47,8 @@ pub(super) fn checked(prefix: &str, name: &str, text: &str) -> Parsed<Vec<String
              over more documents, or move some of an instance's fields to a shared one"
         )));
     }
-    Ok(document.layer.warnings)
+    let of_entries = document.entries.iter().flat_map(Entry::tag_warnings);
+    Ok(document.layer.warnings.into_iter().chain(of_entries).collect())
 }
 
 fn check_name(prefix: &str, name: &str) -> Parsed<Place> {

@@ -19,7 +19,7 @@ pub struct Imported {
     pub refused: Vec<Refusal>,
 }
 
-/// The document `PREFIX/instances/ID` for a live instance.
+/// The document `PREFIX/instances/ID` for a live instance, unless it would declare nothing.
 ///
 /// With no `fields`, it has each value in `state` that is not EC2's default. With `fields`, it has
 /// just those, at their defaults too, since they were asked for. It never has user data, or tags
@@ -41,6 +41,10 @@ pub fn import_instance(prefix: &str, id: &str, state: &State, fields: Option<&BT
         .map(Path::from)
         .filter(|path| !state.contains_key(path))
         .collect();
+
+    if kept.is_empty() && absent.is_empty() {
+        return imported;
+    }
 
     let write = |kept: &State| {
         let values = kept.iter().map(|(path, value)| (path, Some(value)));

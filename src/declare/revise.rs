@@ -43,17 +43,12 @@ impl Live<'_> {
 
     /// Who says that `path` should be other than it is, if anyone does.
     pub fn drift<'d>(&self, declaration: &'d Declaration, path: &Path) -> Option<&'d Origin> {
-        let is_named = |(name, id): (&String, &String)| {
-            id == path.key() && declaration.ignores(&Path::member(Field::SecurityGroups, name))
-        };
-        if declaration.ignores(path)
-            || (path.field == Field::SecurityGroups && self.groups.iter().any(is_named))
-        {
+        if declaration.ignores(path) || declaration.ignores_by_name(path, self.groups) {
             return None;
         }
         let Some((_, declared)) = self.declared(declaration, path) else {
-            let is_required = path.field == Field::Tags && declaration.required_tags.contains_key(path.key());
-            let is_extra = self.said(path).is_some() && spell::is_declarable(path) && !is_required;
+            let is_extra =
+                self.said(path).is_some() && spell::is_declarable(path) && !declaration.spares(path);
             return declaration.exact.get(&path.field).filter(|_| is_extra);
         };
         let is_equal = agree(path.field, &declared.value, &self.state.get(&self.resolved(path)).cloned())

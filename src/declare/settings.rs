@@ -1,7 +1,7 @@
 //! The settings that documents, entries and tags have in common, and those about time.
 
 use jiff::civil::{Time, Weekday};
-use jiff::tz::TimeZone;
+use jiff::tz::TimeZoneDatabase;
 use jiff::{SignedDuration, Timestamp};
 
 use super::layers::{Layer, Ownership};
@@ -77,7 +77,9 @@ pub fn restart(node: &Node, name: &str) -> Parsed<Restart> {
         days: node.optional("days", days)?.unwrap_or_else(|| DAYS.map(|(_, day)| day).into()),
         from: time_of_day(from, "from")?,
         to: if to.as_str() == "24:00" { Time::midnight() } else { time_of_day(to, "to")? },
-        zone: TimeZone::get(zone.as_str())
+        // Never the host's database, or the CLI and the function could disagree.
+        zone: TimeZoneDatabase::bundled()
+            .get(zone.as_str())
             .ok()
             .filter(|zone| !zone.is_unknown())
             .ok_or_else(|| zone.expected("timeZone", "an IANA name such as UTC or Europe/Berlin"))?,

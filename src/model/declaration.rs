@@ -7,7 +7,7 @@ use jiff::civil::{Time, Weekday};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Field, Path, Pattern, State, Value};
+use super::{Field, Path, Pattern, State, Value, is_reserved_tag};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Declaration {
@@ -43,6 +43,24 @@ impl Declaration {
 
     pub fn ignores(&self, path: &Path) -> bool {
         self.ignore.iter().any(|(pattern, _)| pattern.covers(path))
+    }
+
+    /// Whether `path` is a security group's id, and the group is ignored by its name. `groups` has ids
+    /// by name.
+    pub fn ignores_by_name(&self, path: &Path, groups: &BTreeMap<String, String>) -> bool {
+        path.field == Field::SecurityGroups
+            && groups
+                .iter()
+                .any(|(name, id)| id == path.key() && self.ignores(&Path::member(path.field, name)))
+    }
+
+    /// Whether `path` is a tag that stays, undeclared, even where tags are exact.
+    pub fn spares(&self, path: &Path) -> bool {
+        let key = path.key();
+        path.field == Field::Tags
+            && (is_reserved_tag(key)
+                || self.required_tags.contains_key(key)
+                || self.selecting_tags.contains(key))
     }
 
     /// The fields that must be read to compare this declaration.

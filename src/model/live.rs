@@ -23,6 +23,14 @@ pub struct Instance {
     pub traits: BTreeSet<Trait>,
 }
 
+impl Instance {
+    /// Whether its type has a credit option. t1.micro bursts too, but without credits.
+    pub fn has_cpu_credits(&self) -> bool {
+        let name = text_of(&self.state, Field::InstanceType).unwrap_or_default();
+        matches!(name.as_bytes(), [b't', b'2'..=b'9', ..])
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Power {
     Pending,

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Drift, Plan, Verdict};
-use crate::model::{
-    Declaration, Declared, Doubt, Field, Mode, Origin, Path, Reason, State, Value, is_reserved_tag, members,
-};
+use crate::model::{Declaration, Declared, Doubt, Field, Mode, Origin, Path, Reason, State, Value, members};
 
 /// What differs between the kinds.
 pub(super) trait Comparison {
@@ -36,12 +34,8 @@ pub(super) fn diff(
     for (&field, origin) in &declaration.exact {
         for (key, value) in members(live, field) {
             let path = Path::member(field, key);
-            let is_spared = field == Field::Tags
-                && (is_reserved_tag(key)
-                    || declaration.required_tags.contains_key(key)
-                    || declaration.selecting_tags.contains(key));
-            if !(values.contains_key(&path) || is_spared || declaration.ignores(&path) || kind.is_kept(&path))
-            {
+            let stays = declaration.spares(&path) || declaration.ignores(&path) || kind.is_kept(&path);
+            if !(values.contains_key(&path) || stays) {
                 drifts.push(drift(path, Some(value.clone()), None, origin));
             }
         }

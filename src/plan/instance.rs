@@ -13,10 +13,7 @@ struct Compared<'a>(&'a Instance, &'a Declaration);
 impl Comparison for Compared<'_> {
     fn is_kept(&self, path: &Path) -> bool {
         let Self(instance, declaration) = self;
-        let ignored_by_name = |(name, id): (&String, &String)| {
-            id == path.key() && declaration.ignores(&Path::member(path.field, name))
-        };
-        path.field == Field::SecurityGroups && instance.groups.iter().any(ignored_by_name)
+        declaration.ignores_by_name(path, &instance.groups)
     }
 }
 
@@ -78,8 +75,6 @@ pub fn plan_instance(instance: &Instance, declaration: &Declaration) -> Plan {
 fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
     use Field::*;
     let has = |sign| instance.traits.contains(&sign);
-    let mut family = text_of(&instance.state, InstanceType).unwrap_or_default().chars();
-    let is_burstable = family.next() == Some('t') && family.next().is_some_and(|c| c.is_ascii_digit());
     let refusals: [(bool, &[Field], &str); 5] = [
         (
             has(Trait::Spot),
@@ -96,7 +91,7 @@ fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
             &[InstanceType],
             "EC2 does not resize an instance that is set up to hibernate",
         ),
-        (!is_burstable, &[CpuCredits], "only burstable types have CPU credits"),
+        (!instance.has_cpu_credits(), &[CpuCredits], "only burstable types have CPU credits"),
         (
             text_of(&instance.state, Kernel).is_none(),
             &[Kernel, Ramdisk],

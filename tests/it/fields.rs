@@ -458,3 +458,11 @@ async fn a_held_endpoint_is_not_turned_on_along_with_a_protection() {
     world.look_at(ID).await;
     assert_eq!(world.take_writes(), NONE);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_field_that_is_no_attribute_is_not_read_as_absent_user_data() {
+    let world = World::new();
+    world.sandbox.add_instance(Instance::new(ID));
+    let failure = world.operator().aws().attribute(ID, Field::InstanceType).await.unwrap_err();
+    assert!(failure.detail.contains("no readable instanceType"), "{failure}");
+}

@@ -116,3 +116,16 @@ async fn accepting_a_deletion_says_that_the_entry_stays_away() {
     desk.run("accept --dir DIR --yes").await.ends(Exit::Well).says("will not be created again");
     assert!(!desk.read("clusters/prod/all.json").contains("dev"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_field_that_ends_the_roles_name_hides_no_other_change() {
+    let (desk, role) = (Desk::new(), role_arn("app-username"));
+    let live = Entry { username: "other".into(), ..Entry::new(&role) };
+    desk.sandbox.add_entry("prod", live.with_groups(&["extra"]).tagged("App", "app"));
+    let document =
+        format!("accessEntries: [{{principalArn: '{role}', username: &app app, tags: {{App: *app}}}}]");
+    desk.declare("clusters/prod/all", &document);
+
+    let ran = desk.run("accept --yes").await.ends(Exit::Drift).says("refused: username");
+    ran.says("Accepted 1 change").hides("cannot be accepted");
+}

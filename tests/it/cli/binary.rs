@@ -126,3 +126,21 @@ async fn a_closed_pipe_ends_quietly() {
         assert_eq!(ran(child.wait_with_output().await.unwrap()).ends(Exit::Well).err, "", "{line}");
     }
 }
+
+#[tokio::test]
+async fn time_zones_are_the_bundled_ones_whatever_the_host_has() {
+    let installed = Installed::new().await;
+    let home = installed.home.path();
+    // The smallest TZif file: no transitions, and one offset of zero with a name of four bytes.
+    let zone = [&b"TZif"[..], &[0; 32], &[0, 0, 0, 1, 0, 0, 0, 4], &[0; 6], b"UTC\0"].concat();
+    for folder in ["zones/Mars", "shared"] {
+        std::fs::create_dir_all(home.join(folder)).unwrap();
+    }
+    std::fs::write(home.join("zones/Mars/Olympus"), zone).unwrap();
+    for (name, exit) in [("Mars/Olympus", Exit::Error), ("Europe/Berlin", Exit::Well)] {
+        let window = format!("restart: {{from: '02:00', to: '04:00', timeZone: {name}}}");
+        std::fs::write(home.join("shared/all.yaml"), format!("{PROTECT_ALL}{window}")).unwrap();
+        let mut command = installed.command("validate .");
+        ran(command.current_dir(home).env("TZDIR", home.join("zones")).output().await.unwrap()).ends(exit);
+    }
+}

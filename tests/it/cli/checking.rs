@@ -237,3 +237,24 @@ async fn expired_credentials_and_a_denied_call_each_take_one_line_that_says_what
     }
     desk.run("plan").await.ends(Exit::Error).says("ec2:DescribeInstances was denied").hides("No drift");
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_word_sweep_is_refused_where_an_instance_has_that_name() {
+    let (desk, _) = Desk::with_web();
+    desk.declare("shared/all", PROTECT_ALL);
+    desk.run("plan sweep").await.ends(Exit::Drift).says("web-1");
+
+    let id = instance_id(2);
+    desk.sandbox.add_instance(Instance::new(&id).tagged("Name", "sweep"));
+    desk.run("apply sweep --yes").await.ends(Exit::Error).says(&id).says("no target for everything");
+    assert_eq!(desk.written(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn cpu_credits_are_not_written_to_a_t1() {
+    let (desk, id) = Desk::with_web();
+    desk.sandbox.edit_instance(&id, |instance| instance.instance_type = "t1.micro".into());
+    desk.declare(&format!("instances/{id}"), "instance: {cpuCredits: unlimited}");
+    desk.run("apply --yes").await.ends(Exit::Drift).says("[held: unsupported]");
+    assert_eq!(desk.written(), [""; 0]);
+}

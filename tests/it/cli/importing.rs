@@ -55,3 +55,11 @@ async fn user_data_and_a_cluster_without_entries_are_left_out_by_name() {
     assert_eq!(desk.read(&format!("instances/{id}.yaml")), "instance:\n  monitoring: false\n");
     assert!(!desk.sandbox.take_calls().iter().any(|call| call.params["Attribute"] == "userData"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_document_is_written_that_would_declare_nothing() {
+    let (desk, _) = Desk::with_web();
+    desk.run("import web-1 --fields userData --dir DIR --yes").await.ends(Exit::Error).says("Imported 0");
+    desk.run("import web-1 --fields kernel --dir DIR --yes").await.ends(Exit::Well).says("Imported 0");
+    assert_eq!(desk.files(""), [].into());
+}

@@ -162,3 +162,16 @@ async fn a_pause_that_was_set_while_the_question_waited_is_not_ended() {
     desk.answering("resume --all", meanwhile).await.ends(Exit::Error).says("changed meanwhile");
     desk.run("pause").await.says("incident").says("resizing");
 }
+
+#[tokio::test(start_paused = true)]
+async fn history_refuses_what_only_leads_to_an_instance() {
+    let desk = Desk::new();
+    for target in ["eni-0abc", "iip-assoc-0abc"] {
+        desk.run(&format!("history {target}")).await.ends(Exit::Error).says("is not a target");
+    }
+    desk.edit("shared/broken", "instance: {").await;
+    desk.settle().await;
+    for target in ["sweep", "parameter:/undrift/shared/broken"] {
+        desk.run(&format!("history {target}")).await.ends(Exit::Well).says("1 finding ");
+    }
+}

@@ -128,3 +128,17 @@ async fn no_entry_is_undeclared_in_passing_however_entries_move_and_wherever_a_p
     }
     assert!(bridged >= 5, "only {bridged} seeds had documents swap entries");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_that_exact_ownership_spares_is_not_taken_to_be_at_risk() {
+    // Each end lacks one half of exact tags, and each order has both halves between its writes.
+    let owning = "match: {instances: ['*']}\nownership: {tags: exact}";
+    let naming = "match: {instances: ['*']}\ninstance: {tags: {Name: web-1}}";
+    let both = |text| [("shared/a", text), ("shared/b", text)];
+    for (key, is_at_risk) in [("Team", true), ("aws:cloudformation:stack-name", false)] {
+        let desk = between(&both(owning), &both(naming)).await;
+        desk.sandbox.add_instance(desk.sandbox.instance(&instance_id(1)).tagged(key, "web"));
+        let pushed = desk.run("push DIR --preview-only").await;
+        assert_eq!(pushed.out.contains("a mix of"), is_at_risk, "{key}");
+    }
+}

@@ -292,3 +292,10 @@ fn accepted_entries_spill_into_further_documents_and_leave_the_others_unreported
     let cluster = documents(&texts).cluster("prod").unwrap().unwrap();
     assert_eq!((cluster.principals().count(), cluster.undeclared), (80, Undeclared::Ignore));
 }
+
+#[test]
+fn a_tag_that_exact_ownership_spares_is_not_taken_in() {
+    let shared = ("shared/a", "match: {tags: {Env: prod}}\nownership: {tags: exact}\ninstance: {tags: {}}");
+    let now = [("tags.Env", Value::text("prod")), ("tags.Team", Value::text("web"))];
+    assert_eq!(accept(&[shared], &now, &["tags"]), only(OWN, "instance:\n  tags:\n    Team: web\n"));
+}

@@ -126,3 +126,18 @@ fn an_imported_cluster_leaves_out_defaults_and_what_eks_manages() {
     assert_eq!(imported.documents, [(name("clusters/prod/entries-001"), expected.into())].into());
     assert!(import_cluster(PREFIX, "prod", []).documents.into_values().eq(["accessEntries: []\n"]));
 }
+
+#[test]
+fn an_entrys_tag_that_eks_may_refuse_is_a_warning() {
+    let warnings = |entry: &str| {
+        validate(PREFIX, &name(TEAM), &filled(&format!("accessEntries: [{{principalArn: 'DEV', {entry}}}]")))
+            .unwrap()
+    };
+    for entry in ["tags: {Teams: 'a,b'}", "tags: {'Teams?': a}", "initial: {tags: {Teams: '*'}}"] {
+        assert!(
+            matches!(&warnings(entry)[..], [one] if one.contains("Teams") && one.contains(DEV)),
+            "{entry}"
+        );
+    }
+    assert_eq!(warnings("tags: {Équipe: 'a b+-=._:/@', 'gone?': null}"), [""; 0]);
+}
