@@ -154,8 +154,7 @@ impl Aws {
         };
         let code = refused.error().and_then(|error| error.code()).map_or("", |code| code.as_str());
         let message = refused.error().and_then(|error| error.message()).unwrap_or_default();
-        let fault = if code == "IncorrectInstanceState" { Fault::NotYet } else { Fault::Refused };
-        Err(Failure::new(api, fault, format!("{code}: {message}")))
+        Err(Failure::listed(api, code, message))
     }
 
     async fn set_profile(&self, instance: &Instance, profile: Option<&str>) -> Result<(), Failure> {

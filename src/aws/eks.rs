@@ -3,7 +3,7 @@
 use aws_sdk_eks::Client;
 use aws_sdk_eks::types::{AccessScope, AccessScopeType};
 
-use super::failure::found;
+use super::failure::{found, lagging};
 use super::{Api, Aws, Failure, Fault, Page, timestamp};
 use crate::model::{
     Entry, EntryWrite, Field, Path, Principal, Scope, State, Value, members, policy_arn, policy_name,
@@ -188,16 +188,5 @@ impl Aws {
             }
         }
         .map_err(lagging)
-    }
-}
-
-/// An entry that was just described and is now not found has changed under us, or one of the reads
-/// lags. EKS uses the same code for a policy that does not exist, which is no lag.
-fn lagging(failure: Failure) -> Failure {
-    let names_policy =
-        failure.api == Api::AssociateAccessPolicy && failure.detail.to_lowercase().contains("policy");
-    match failure.fault {
-        Fault::NotFound if !names_policy => Failure { fault: Fault::NotYet, ..failure },
-        _ => failure,
     }
 }

@@ -1,4 +1,4 @@
-//! The one place where AWS's errors are told apart.
+//! AWS's errors, told apart. No other file reads meaning into their codes and messages.
 
 use std::error::Error;
 
@@ -9,6 +9,9 @@ use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 
 use super::Api;
 use crate::model::Reason;
+
+const DENIALS: [&str; 4] =
+    ["UnauthorizedOperation", "AccessDenied", "AccessDeniedException", "AuthorizationError"];
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{} failed: {detail}", api.iam_action())]
@@ -61,7 +64,18 @@ impl Failure {
             );
         };
         let message = error.message().unwrap_or_default();
-        Self::new(api, classify(code, message, response.status().as_u16()), format!("{code}: {message}"))
+        Self::new(api, classify(api, code, message, response.status().as_u16()), format!("{code}: {message}"))
+    }
+
+    /// A refusal of one instance, which EC2 lists inside a successful reply.
+    pub(super) fn listed(api: Api, code: &str, message: &str) -> Self {
+        let fault = if code == "IncorrectInstanceState" { Fault::NotYet } else { Fault::Refused };
+        Self::new(api, fault, format!("{code}: {message}"))
+    }
+
+    /// The call and the detail, if `text` is that of a denial. Reports keep only a failure's text.
+    pub fn denial_in(text: &str) -> Option<(&str, &str)> {
+        text.split_once(" failed: ").filter(|(_, detail)| DENIALS.iter().any(|code| detail.starts_with(code)))
     }
 
     fn unanswered(api: Api, error: &(dyn Error + 'static), status: Option<u16>) -> Self {
@@ -104,7 +118,7 @@ impl Fault {
     }
 }
 
-fn classify(code: &str, message: &str, status: u16) -> Fault {
+fn classify(api: Api, code: &str, message: &str, status: u16) -> Fault {
     match code {
         "RequestLimitExceeded"
         | "Throttling"
@@ -122,14 +136,13 @@ fn classify(code: &str, message: &str, status: u16) -> Fault {
         | "UnrecognizedClientException"
         | "SignatureDoesNotMatch"
         | "InvalidSignatureException" => Fault::Credentials,
-        "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException" | "AuthorizationError" => {
-            Fault::Denied
-        }
+        _ if DENIALS.contains(&code) => Fault::Denied,
         "ResourceNotFoundException"
         | "NotFoundException"
+        | "ParameterNotFound"
         | "InvalidAssociationID.NotFound"
         | "InvalidInstanceType" => Fault::NotFound,
-        "ResourceInUseException" => Fault::Exists,
+        "ResourceInUseException" | "ParameterAlreadyExists" => Fault::Exists,
         // It comes with HTTP 500, but a quick retry does not find capacity.
         "InsufficientInstanceCapacity" => Fault::NoCapacity,
         // Instances are found by filter, so an id that a later call does not know is merely new.
@@ -140,6 +153,8 @@ fn classify(code: &str, message: &str, status: u16) -> Fault {
         "InvalidRequestException" if message.contains("API_AND_CONFIG_MAP") => Fault::ConfigMapMode,
         _ if status == 429 => Fault::Throttled,
         _ if status >= 500 => Fault::Unavailable,
+        // CloudFormation has no code for a stack or a resource that is gone.
+        _ if api == Api::DescribeStackResource && message.contains("does not exist") => Fault::NotFound,
         _ => Fault::Refused,
     }
 }
@@ -149,5 +164,16 @@ pub(super) fn found<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure>
     match result {
         Err(Failure { fault: Fault::NotFound, .. }) => Ok(None),
         other => other.map(Some),
+    }
+}
+
+/// An entry that was just described and is now not found has changed under us, or one of the reads
+/// lags. EKS uses the same code for a policy that does not exist, which is no lag.
+pub(super) fn lagging(failure: Failure) -> Failure {
+    let names_policy =
+        failure.api == Api::AssociateAccessPolicy && failure.detail.to_lowercase().contains("policy");
+    match failure.fault {
+        Fault::NotFound if !names_policy => Failure { fault: Fault::NotYet, ..failure },
+        _ => failure,
     }
 }

@@ -4,7 +4,8 @@ use aws_sdk_ssm::Client;
 use aws_sdk_ssm::types::{ParameterStringFilter, ParameterType};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{Api, Aws, Failure, Page};
+use super::failure::found;
+use super::{Api, Aws, Failure, Fault, Page};
 
 /// The most that either call takes or gives at once.
 const PAGE: usize = 10;
@@ -101,9 +102,9 @@ impl Aws {
         };
         match self.call(Api::PutParameter, || request.clone().send()).await {
             // It may be ours, from an attempt whose reply was lost.
-            Err(failure) if failure.detail.starts_with("ParameterAlreadyExists") => {
-                let found = self.parameters(&[name.into()]).await?;
-                if found.iter().any(|found| found.text == text) { Ok(()) } else { Err(failure) }
+            Err(failure) if failure.fault == Fault::Exists => {
+                let stored = self.parameters(&[name.into()]).await?;
+                if stored.iter().any(|stored| stored.text == text) { Ok(()) } else { Err(failure) }
             }
             result => result.map(drop),
         }
@@ -111,9 +112,6 @@ impl Aws {
 
     pub async fn delete_parameter(&self, name: &str) -> Result<(), Failure> {
         let request = self.ssm().delete_parameter().name(name);
-        match self.call(Api::DeleteParameter, || request.clone().send()).await {
-            Err(failure) if failure.detail.starts_with("ParameterNotFound") => Ok(()),
-            result => result.map(drop),
-        }
+        found(self.call(Api::DeleteParameter, || request.clone().send()).await).map(drop)
     }
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::Exit;
 use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW, count, some_of};
+use crate::aws::Failure;
 use crate::engine::Checked;
 use crate::model::{Change, Field, Kind, Outcome, Path, Reason, ResourceReport, Shape, Status, Target};
 
@@ -42,18 +43,13 @@ pub fn exit(resources: &[ResourceReport]) -> Exit {
     resources.iter().map(of).max().unwrap_or(Exit::Well)
 }
 
-/// A failed call's text, with what to do if it was denied. Reports keep nothing of it but the text.
+/// A failed call's text, with what to do if it was denied.
 pub fn failure(text: &str) -> String {
     // EC2 adds a page of ciphertext to a denial, and the SDK a list of where it looked for credentials.
     let text = [" Encoded authorization failure message", ". Attempted:"]
         .iter()
         .fold(text, |text, noise| text.split_once(noise).map_or(text, |(kept, _)| kept));
-    let denial = text.split_once(" failed: ").filter(|(_, detail)| {
-        ["AccessDenied", "UnauthorizedOperation", "AuthorizationError"]
-            .iter()
-            .any(|code| detail.starts_with(code))
-    });
-    match denial {
+    match Failure::denial_in(text) {
         Some((call, detail)) => {
             format!("{call} was denied: have it allowed, or choose another --profile ({detail})")
         }
