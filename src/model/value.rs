@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Path, digest};
@@ -50,7 +49,7 @@ impl Value {
 }
 
 /// Where an access policy applies.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Scope {
     Cluster,
     Namespaces(BTreeSet<String>),

@@ -106,7 +106,7 @@ use tokio::time::Instant;
 use account::Account;
 pub use call::{Call, Outcome};
 pub use ec2::instance::{
-    Association, Group, Instance, Interface, MetadataOptions, PublicIp, State, instance_id, profile_arn,
+    Association, Instance, Interface, MetadataOptions, PublicIp, State, instance_id, profile_arn,
 };
 pub use eks::entry::{Cluster, Entry, Scope, policy_arn};
 pub use faults::{Conditions, Effect, Fault, FaultId, NoCapacity};
@@ -130,8 +130,6 @@ pub const OPERATOR: &str = "arn:aws:sts::123456789012:assumed-role/ops/console";
 /// The function's session.
 pub const FUNCTION: &str = "arn:aws:sts::123456789012:assumed-role/undrift-Role/undrift-Function";
 pub const FUNCTION_ROLE: &str = "arn:aws:iam::123456789012:role/undrift-Role";
-/// On a port, requests signed with this access key come from [`FUNCTION`].
-pub const FUNCTION_ACCESS_KEY: &str = "sandbox-function";
 pub const TABLE: &str = "undrift-Table";
 pub const TOPIC_ARN: &str = "arn:aws:sns:us-east-1:123456789012:undrift-Topic";
 
@@ -160,7 +158,7 @@ impl Sandbox {
         Self::starting_at(seed, Timestamp::now())
     }
 
-    pub fn starting_at(seed: u64, start: Timestamp) -> Self {
+    fn starting_at(seed: u64, start: Timestamp) -> Self {
         // The SDK draws its retry jitter and idempotency tokens from this thread's generator.
         fastrand::seed(seed);
         let account = Mutex::new(Account::new(seed, start));

@@ -4,12 +4,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::dynamodb::item_key;
-use super::ec2::instance::DEFAULT_VPC;
+use super::ec2::instance::{DEFAULT_VPC, Group};
 use super::eks::entry_key;
 use super::timeline::LATEST;
 use super::{
-    Cluster, Entry, Group, Instance, LONG_AGO, Notification, Parameter, Sandbox, StackResource, Trail,
-    profile_arn,
+    Cluster, Entry, Instance, LONG_AGO, Notification, Parameter, Sandbox, StackResource, Trail, profile_arn,
 };
 
 impl Sandbox {
@@ -29,11 +28,7 @@ impl Sandbox {
     /// Panics if there is no such instance.
     #[track_caller]
     pub fn instance(&self, id: &str) -> Instance {
-        self.find_instance(id).expect("the sandbox has no such instance")
-    }
-
-    pub fn find_instance(&self, id: &str) -> Option<Instance> {
-        self.account().ec2.instances.get(id).cloned()
+        self.account().ec2.instances.get(id).cloned().expect("the sandbox has no such instance")
     }
 
     pub fn instances(&self) -> Vec<Instance> {
@@ -49,10 +44,7 @@ impl Sandbox {
 
     /// Adds a security group to the VPC that instances are in by default.
     pub fn add_group(&self, id: &str, name: &str) {
-        self.put_group(Group { id: id.to_owned(), name: name.to_owned(), vpc: DEFAULT_VPC.to_owned() });
-    }
-
-    pub fn put_group(&self, group: Group) {
+        let group = Group { id: id.to_owned(), name: name.to_owned(), vpc: DEFAULT_VPC.to_owned() };
         self.account().ec2.groups.insert(group.id.clone(), group);
     }
 

@@ -26,7 +26,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 
 use super::wire::{self, Answer, Refusal};
-use super::{Call, Effect, FUNCTION, FUNCTION_ACCESS_KEY, OPERATOR, Outcome, REGION, Sandbox};
+use super::{Call, Effect, OPERATOR, Outcome, REGION, Sandbox};
 
 /// No simulated service takes a larger request.
 const LARGEST_REQUEST: usize = 16 << 20;
@@ -79,7 +79,7 @@ impl Line {
     }
 
     async fn exchange(&self, request: http::Request<Bytes>) -> io::Result<http::Response<String>> {
-        let service = wire::credential(&request).map_or("an unsigned request", |(_, service)| service);
+        let service = wire::signed_for(&request).unwrap_or("an unsigned request");
         let (action, answer) = match wire::decode(service, &request) {
             Ok((action, params)) => {
                 let call = Call {
@@ -204,12 +204,8 @@ impl Sandbox {
     }
 
     async fn respond(self, request: http::Request<Incoming>) -> io::Result<http::Response<String>> {
-        let caller = match wire::credential(&request) {
-            Some((FUNCTION_ACCESS_KEY, _)) => FUNCTION,
-            _ => OPERATOR,
-        };
         let (head, body) = request.into_parts();
         let body = Limited::new(body, LARGEST_REQUEST).collect().await.map_err(io::Error::other)?;
-        Line::new(&self, caller).exchange(http::Request::from_parts(head, body.to_bytes())).await
+        Line::new(&self, OPERATOR).exchange(http::Request::from_parts(head, body.to_bytes())).await
     }
 }

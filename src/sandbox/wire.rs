@@ -126,11 +126,10 @@ pub fn iso(time: Timestamp) -> String {
     format!("{time:.0}")
 }
 
-/// The access key and service in a request's SigV4 credential scope.
-pub fn credential<B>(request: &http::Request<B>) -> Option<(&str, &str)> {
+/// The service in the scope of a request's signature.
+pub fn signed_for<B>(request: &http::Request<B>) -> Option<&str> {
     let header = request.headers().get("authorization")?.to_str().ok()?;
-    let mut scope = header.split_once("Credential=")?.1.split('/');
-    Some((scope.next()?, scope.nth(2)?))
+    header.split_once("Credential=")?.1.split('/').nth(3)
 }
 
 fn query_namespace(service: &str) -> Option<&'static str> {

@@ -473,19 +473,21 @@ fn patterns_match_as_eventbridges_do() {
     for (pattern, matches) in [
         (json!({"a": ["z", "x?y"], "list": ["q"], "deep": {"b": [2]}, "none": [null]}), true),
         (json!({"a": ["x?y"], "list": ["r"]}), false),
-        (json!({"a": [{"prefix": "x"}], "list": [{"suffix": "q"}]}), true),
-        (json!({"a": [{"wildcard": "x*"}]}), true),
-        (json!({"a": [{"wildcard": "??y"}]}), false),
+        (json!({"a": [{"prefix": "x"}], "list": [{"prefix": "q"}]}), true),
+        (json!({"a": [{"prefix": "y"}]}), false),
         (json!({"a": [{"exists": true}], "gone": {"b": [{"exists": false}]}}), true),
         (json!({"deep": [{"exists": true}]}), false),
-        (json!({"a": [{"anything-but": ["z"]}]}), true),
-        (json!({"a": [{"anything-but": {"prefix": "x"}}]}), false),
-        (json!({"gone": [{"anything-but": "z"}]}), false),
         (json!({"$or": [{"a": ["z"]}, {"list": ["p"]}]}), true),
         (json!({"$or": [{"a": ["z"]}, {"list": ["z"]}]}), false),
     ] {
         assert_eq!(pattern_matches(&pattern, &event), matches, "{pattern}");
     }
+}
+
+#[test]
+#[should_panic = "cannot match the pattern"]
+fn an_operator_that_the_sandbox_lacks_is_not_taken_for_a_mismatch() {
+    pattern_matches(&json!({"a": [{"suffix": "y"}]}), &json!({"a": "xy"}));
 }
 
 /// A pump whose handler does what each body says, and the count of its cold starts.

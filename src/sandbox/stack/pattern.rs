@@ -1,9 +1,8 @@
 //! EventBridge's event patterns.
 
 use serde_json::Value;
-use wildmatch::WildMatchPattern;
 
-/// Whether an event matches a pattern. An operator that the sandbox does not know matches nothing.
+/// Whether an event matches a pattern. Panics at an operator other than `exists` and `prefix`.
 pub fn pattern_matches(pattern: &Value, event: &Value) -> bool {
     matches_at(pattern, Some(event))
 }
@@ -29,20 +28,11 @@ fn accepts(choice: &Value, leaf: Option<&Value>) -> bool {
     let Some((operator, operand)) = choice.as_object().and_then(|members| members.iter().next()) else {
         return leaf == Some(choice);
     };
-    let text = |test: fn(&str, &str) -> bool| {
-        let operands = operand.as_array().map_or(std::slice::from_ref(operand), Vec::as_slice);
-        let leaf = leaf.and_then(Value::as_str);
-        leaf.is_some_and(|leaf| operands.iter().filter_map(Value::as_str).any(|operand| test(leaf, operand)))
-    };
     match (operator.as_str(), operand) {
         ("exists", _) => *operand == leaf.is_some(),
-        ("prefix", _) => text(|leaf, prefix| leaf.starts_with(prefix)),
-        ("suffix", _) => text(|leaf, suffix| leaf.ends_with(suffix)),
-        ("equals-ignore-case", _) => text(str::eq_ignore_ascii_case),
-        // A question mark is no wildcard here.
-        ("wildcard", _) => text(|leaf, glob| WildMatchPattern::<'*', '\0'>::new(glob).matches(leaf)),
-        ("anything-but", Value::Array(barred)) => leaf.is_some_and(|leaf| !barred.contains(leaf)),
-        ("anything-but", barred) => leaf.is_some() && !accepts(barred, leaf),
-        _ => false,
+        ("prefix", Value::String(prefix)) => {
+            leaf.and_then(Value::as_str).is_some_and(|leaf| leaf.starts_with(prefix))
+        }
+        _ => panic!("the sandbox cannot match the pattern {choice}"),
     }
 }

@@ -94,8 +94,6 @@ impl Resolver<'_> {
             ("Fn::If", _) => nth(if self.holds(&plain(&argument[0])) { 1 } else { 2 }),
             ("Fn::Equals", _) => (plain(&nth(0)) == plain(&nth(1))).into(),
             ("Fn::Not", _) => (nth(0) != true).into(),
-            ("Fn::And", _) => list(self.resolve(argument)).iter().all(|holds| *holds == true).into(),
-            ("Fn::Or", _) => list(self.resolve(argument)).iter().any(|holds| *holds == true).into(),
             ("Condition", Some(name)) => self.holds(name).into(),
             _ => panic!("the sandbox cannot evaluate the template's {function}"),
         }
