@@ -11,7 +11,7 @@ use super::session::{Context, Session, unsent};
 use super::{Exit, times};
 use crate::aws::{Api, Selection};
 use crate::engine::Vitals;
-use crate::model::Target;
+use crate::model::{Target, clock};
 use crate::plan::{Pause, Pauses};
 
 /// All pauses share one item of the table, which every check reads.
@@ -20,7 +20,7 @@ const LONGEST_REASON: usize = 200;
 pub fn describe(target: &Target, pause: &Pause, now: Timestamp) -> String {
     let Pause { until, reason, by } = pause;
     let (target, left) = (render::label(target, &Names::new()), times::between(now, *until));
-    format!("{target} is paused until {} ({left} more) by {by}: {reason}", times::clock(*until))
+    format!("{target} is paused until {} ({left} more) by {by}: {reason}", clock(*until))
 }
 
 fn listed(pauses: &Pauses, now: Timestamp) -> Page {

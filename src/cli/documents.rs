@@ -39,12 +39,9 @@ pub fn validate(context: &Context, dir: &Path) -> Result<Exit> {
 
 /// What `edits` can bear on.
 fn reach(prefix: &str, edits: &[Edit]) -> Vec<Target> {
-    let targets = BTreeSet::from_iter(edits.iter().map(|edit| match Place::of(prefix, &edit.name) {
-        Some(Place::Instance(id)) => Target::Instance(id),
-        Some(Place::Cluster(name)) => Target::Cluster(name),
-        _ => Target::Sweep,
-    }));
-    if targets.contains(&Target::Sweep) { vec![Target::Sweep] } else { Vec::from_iter(targets) }
+    let owners: Option<BTreeSet<_>> =
+        edits.iter().map(|edit| Place::of(prefix, &edit.name)?.owner()).collect();
+    owners.map_or_else(|| vec![Target::Sweep], Vec::from_iter)
 }
 
 pub async fn push(context: &Context, args: Push) -> Result<Exit> {

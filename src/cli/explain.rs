@@ -9,9 +9,11 @@ use super::args::Explain;
 use super::folder::Folder;
 use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, YELLOW};
 use super::session::Context;
-use super::{Exit, render, times};
+use super::{Exit, render};
 use crate::engine::{Checked, Options};
-use crate::model::{Declaration, Declared, Doubt, Field, Mode, Origin, Path, Restart, Status, Target, Value};
+use crate::model::{
+    Declaration, Declared, Doubt, Field, Mode, Origin, Path, Restart, Status, Target, Value, clock,
+};
 
 /// One thing that is declared of a resource.
 #[derive(Serialize)]
@@ -53,22 +55,18 @@ impl Claim {
     }
 }
 
-fn to_json(value: &Option<Value>) -> Json {
-    value.as_ref().map(Value::to_json).unwrap_or_default()
-}
-
 fn value_claim(declaration: &Declaration, path: &Path, declared: &Declared) -> Claim {
-    let value = to_json(&declared.value);
+    let value = Value::json_of(declared.value.as_ref());
     let words = match &declared.value {
         None if path.field == Field::Username => "as EKS chooses".into(),
         None => "absent".into(),
         Some(Value::Member) => "present".into(),
         Some(_) => value.to_string(),
     };
-    let weaker = declared
-        .overrode
-        .iter()
-        .map(|(source, value)| Overridden { source: source.to_string(), value: to_json(value) });
+    let weaker = declared.overrode.iter().map(|(source, value)| Overridden {
+        source: source.to_string(),
+        value: Value::json_of(value.as_ref()),
+    });
     let mut claim =
         Claim { value, overrode: weaker.collect(), ..Claim::from("value", path, words, &declared.origin) };
     claim.notes.extend(declaration.ignores(path).then(|| "ignored".into()));
@@ -85,7 +83,7 @@ fn claims(declaration: &Declaration) -> Vec<Claim> {
         });
         claims.extend(presence.expires.map(|time| Claim {
             value: json!(time),
-            ..Claim::from("value", "expires", times::clock(time), &presence.origin)
+            ..Claim::from("value", "expires", clock(time), &presence.origin)
         }));
         claims.extend(declaration.initial.iter().map(|(path, value)| Claim {
             value: value.to_json(),
@@ -112,7 +110,7 @@ fn restart(declaration: &Declaration, now: Timestamp) -> String {
         Restart::Window(window) => {
             let days = Vec::from_iter(window.days.iter().map(|day| format!("{day:?}"))).join(", ");
             let [from, to] = [window.from, window.to].map(|time| time.strftime("%H:%M").to_string());
-            let next = window.next_open(now).map(|time| format!(", next at {}", times::clock(time)));
+            let next = window.next_open(now).map(|time| format!(", next at {}", clock(time)));
             format!(
                 "{days} from {from} to {to} {}{}",
                 window.zone.iana_name().unwrap_or("UTC"),

@@ -3,13 +3,13 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 
+use super::Exit;
 use super::args::History;
 use super::page::{BOLD, DIM, PLAIN, Page, count};
 use super::render::{self, Names};
 use super::session::Context;
-use super::{Exit, times};
 use crate::engine::Past;
-use crate::model::{Target, TargetError};
+use crate::model::{Target, TargetError, clock};
 
 pub async fn history(context: &Context, args: History) -> Result<Exit> {
     let session = context.connect().await?;
@@ -25,7 +25,7 @@ pub async fn history(context: &Context, args: History) -> Result<Exit> {
     ensure!(
         until.is_none_or(|until| since < until),
         "--until is not after --since, which is {}: give an earlier --since",
-        times::clock(since)
+        clock(since)
     );
     let actor = args.actor.map(|text| text.to_lowercase());
 
@@ -44,7 +44,7 @@ pub async fn history(context: &Context, args: History) -> Result<Exit> {
 
     let mut page = Page::default();
     for Past { time, operator, resource } in &history {
-        page.line(DIM, times::clock(*time));
+        page.line(DIM, clock(*time));
         for (role, arn) in [("changed by", &resource.actor), ("applied by", operator)] {
             if let Some(arn) = arn {
                 page.then(DIM, format_args!("  {role} ")).then(PLAIN, arn);
@@ -52,7 +52,7 @@ pub async fn history(context: &Context, args: History) -> Result<Exit> {
         }
         page.append(render::resource(resource, &Names::new())).gap();
     }
-    page.line(BOLD, format_args!("{} since {}.", count(history.len(), "finding"), times::clock(since)));
+    page.line(BOLD, format_args!("{} since {}.", count(history.len(), "finding"), clock(since)));
     context.console.answer(json!({"since": since, "history": history}), &page);
     Ok(Exit::Well)
 }

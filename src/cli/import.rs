@@ -118,11 +118,10 @@ async fn read_instances(
         instances.iter().filter(|instance| is_wanted(&Field::CpuCredits) && instance.has_cpu_credits());
     let credits =
         session.aws().cpu_credits(&Vec::from_iter(with_credits.map(|instance| instance.id.clone()))).await?;
-    let is_attribute =
-        |field: &Field| field.row().read_apart && !matches!(field, Field::CpuCredits | Field::UserData);
+    let is_copied = |field: &Field| field.is_attribute() && *field != Field::UserData;
     let read = async |Instance { id, mut state, .. }| {
         state.extend(credits.get(&id).map(|option| (Field::CpuCredits.into(), Value::text(option))));
-        for field in Field::of(Kind::Instance).filter(is_attribute).filter(is_wanted) {
+        for field in Field::of(Kind::Instance).filter(is_copied).filter(is_wanted) {
             state.extend(session.aws().attribute(&id, field).await?.map(|value| (field.into(), value)));
         }
         bar.inc(1);

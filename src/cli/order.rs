@@ -102,10 +102,9 @@ impl Passage<'_> {
     fn harmed_by(&mut self, edit: &Edit) -> Vec<Target> {
         self.set(&edit.name, &edit.new);
         let Fleet { instances, clusters, .. } = self.fleet;
-        let mut harmed = match Place::of(self.prefix, &edit.name) {
-            Some(Place::Instance(id)) => vec![Target::Instance(id)],
-            Some(Place::Cluster(name)) => vec![Target::Cluster(name)],
-            _ => {
+        let mut harmed = match Place::of(self.prefix, &edit.name).and_then(Place::owner) {
+            Some(owner) => vec![owner],
+            None => {
                 let instances = instances.keys().cloned().map(Target::Instance);
                 instances.chain(clusters.iter().cloned().map(Target::Cluster)).collect()
             }

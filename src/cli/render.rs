@@ -9,7 +9,7 @@ use super::Exit;
 use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW, count, some_of};
 use crate::aws::Failure;
 use crate::engine::Checked;
-use crate::model::{Change, Field, Kind, Outcome, Path, Reason, ResourceReport, Shape, Status, Target};
+use crate::model::{Change, Field, Outcome, Path, Reason, ResourceReport, Shape, Status, Target};
 
 /// A longer path pushes only its own value to the right.
 const WIDEST_PATH: usize = 48;
@@ -58,14 +58,7 @@ pub fn failure(text: &str) -> String {
 }
 
 fn field(change: &Change) -> Option<Field> {
-    let mut fields = Field::of(Kind::Instance).chain(Field::of(Kind::Entry));
-    let has_path = |field: &Field| {
-        change
-            .path
-            .strip_prefix(field.name())
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
-    };
-    fields.find(has_path).or([Field::State, Field::PrincipalArn].into_iter().find(has_path))
+    Field::of_path(&change.path)
 }
 
 fn sign(change: &Change) -> (Style, &'static str) {

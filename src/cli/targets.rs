@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::page::some_of;
 use super::session::Session;
 use crate::aws::Selection;
-use crate::model::{Principal, Target, TargetError};
+use crate::model::{Arn, Principal, Target, TargetError};
 
 impl Session {
     /// With none typed, everything.
@@ -58,19 +58,16 @@ impl Session {
             Principal::parse(arn).is_none(),
             "{arn} is a principal: write its entry as cluster/NAME/{arn}"
         );
-        let ["arn", _, service, region, account, resource] = *Vec::from_iter(arn.splitn(6, ':')) else {
-            bail!(TargetError(arn.into()));
-        };
-        let (target, identity) = match (service, &*Vec::from_iter(resource.split('/'))) {
-            ("ec2", ["instance" | "network-interface", id]) => (id.to_string(), None),
-            ("eks", ["cluster", name]) => (format!("cluster/{name}"), None),
-            ("eks", ["access-entry", cluster, kind, owner, name, _]) => {
-                (format!("cluster/{cluster}"), Some(format!("{kind}/{owner}/{}", name.to_ascii_lowercase())))
-            }
+        let Some(parts) = Arn::parse(arn) else { bail!(TargetError(arn.into())) };
+        let identity = parts.entry_identity();
+        let target = match (parts.service, &*Vec::from_iter(parts.resource.split('/'))) {
+            ("ec2", ["instance" | "network-interface", id]) => id.to_string(),
+            ("eks", ["cluster", name]) => format!("cluster/{name}"),
+            ("eks", ["access-entry", cluster, ..]) if identity.is_some() => format!("cluster/{cluster}"),
             _ => bail!("{arn} is not the ARN of an instance, a cluster or an access entry"),
         };
         ensure!(
-            region == self.aws().region() && account == self.account,
+            parts.region == self.aws().region() && parts.account == self.account,
             "{arn} is not of {}: choose its --profile and --region",
             self.place()
         );

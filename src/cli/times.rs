@@ -41,10 +41,6 @@ pub fn moment(text: &str) -> Result<Moment, &'static str> {
         .ok_or("write a time ago such as 2h or 7d, a date such as 2026-01-05, or 2026-01-05T09:30:00Z")
 }
 
-pub fn clock(time: Timestamp) -> String {
-    time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
-}
-
 /// The time between the two, to the minute once it is that long.
 pub fn between(earlier: Timestamp, later: Timestamp) -> String {
     let seconds = earlier.duration_until(later).as_secs().max(0);

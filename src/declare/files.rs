@@ -6,6 +6,7 @@ use super::document::Document;
 use super::entry::Entry;
 use super::yaml::{self, Fault, Parsed};
 use super::{DocumentError, Place, to_stored};
+use crate::model::is_parameter_char;
 
 /// The most that a standard parameter holds.
 pub const MAX_STORED_BYTES: usize = 4096;
@@ -54,7 +55,7 @@ pub(super) fn checked(prefix: &str, name: &str, text: &str) -> Parsed<Vec<String
 fn check_name(prefix: &str, name: &str) -> Parsed<Place> {
     let levels = || name.split('/').skip(1);
     let first = levels().next().unwrap_or_default().to_ascii_lowercase();
-    let message = if let Some(c) = name.chars().find(|c| !c.is_ascii_alphanumeric() && !"_.-/".contains(*c)) {
+    let message = if let Some(c) = name.chars().find(|c| !is_parameter_char(*c)) {
         format!("SSM allows no {c:?} in a name: rename it with letters, digits, `_`, `.` and `-`")
     } else if levels().any(|level| level.chars().all(|c| c == '.')) {
         "a level of its name is empty or only dots: rename it".into()

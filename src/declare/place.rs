@@ -30,4 +30,13 @@ impl Place {
             _ => None,
         }
     }
+
+    /// The one instance or cluster that a document here applies to. A shared one may apply to any.
+    pub fn owner(self) -> Option<Target> {
+        match self {
+            Self::Instance(id) => Some(Target::Instance(id)),
+            Self::Cluster(name) => Some(Target::Cluster(name)),
+            Self::Shared => None,
+        }
+    }
 }

@@ -44,7 +44,7 @@ impl Look {
 
 /// The declared fields that take a call for each instance.
 pub(super) fn attributes(declaration: &Declaration) -> impl Iterator<Item = Field> {
-    declaration.fields().into_iter().filter(|field| field.row().read_apart && *field != Field::CpuCredits)
+    declaration.fields().into_iter().filter(|field| field.is_attribute())
 }
 
 impl Run<'_> {

@@ -1,4 +1,34 @@
-//! The ARNs of principals and access policies.
+//! ARNs: of any resource, of principals and of access policies.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Arn<'a> {
+    pub partition: &'a str,
+    pub service: &'a str,
+    pub region: &'a str,
+    pub account: &'a str,
+    pub resource: &'a str,
+}
+
+impl<'a> Arn<'a> {
+    pub fn parse(arn: &'a str) -> Option<Self> {
+        let ["arn", partition, service, region, account, resource] = *arn.splitn(6, ':').collect::<Vec<_>>()
+        else {
+            return None;
+        };
+        Some(Self { partition, service, region, account, resource })
+    }
+
+    /// The [`Principal::identity`] in an entry's ARN, which ends in `access-entry/CLUSTER/KIND/ACCOUNT/NAME/UUID`.
+    pub fn entry_identity(&self) -> Option<String> {
+        let ["access-entry", _cluster, kind, account, name, _uuid] =
+            *self.resource.split('/').collect::<Vec<_>>()
+        else {
+            return None;
+        };
+        let principal = format!("arn:{}:iam::{account}:{kind}/{name}", self.partition);
+        Principal::parse(&principal).map(|found| found.identity())
+    }
+}
 
 /// An IAM role or user, or an account's root user, as its ARN names it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -13,7 +43,7 @@ pub struct Principal<'a> {
 
 impl<'a> Principal<'a> {
     pub fn parse(arn: &'a str) -> Option<Self> {
-        let ["arn", partition, "iam", "", account, resource] = *arn.splitn(6, ':').collect::<Vec<_>>() else {
+        let Arn { partition, service: "iam", region: "", account, resource } = Arn::parse(arn)? else {
             return None;
         };
         let is_account = account.len() == 12 && account.bytes().all(|b| b.is_ascii_digit());

@@ -8,6 +8,7 @@ pub enum Kind {
     Entry,
 }
 
+/// Drifts are sorted in this order, so it is also the order in which an instance's scalars are written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Field {
     /// Whether an access entry exists.
@@ -177,6 +178,17 @@ impl Field {
         TABLE.iter().filter(move |row| row.kinds.contains(&kind) && !row.identifies).map(|row| row.field)
     }
 
+    /// The field of a path as reports and the ledger spell it.
+    pub fn of_path(path: &str) -> Option<Self> {
+        let is_below = |rest: &str| rest.is_empty() || rest.starts_with(['.', '[']);
+        TABLE.iter().find(|row| path.strip_prefix(row.name).is_some_and(is_below)).map(|row| row.field)
+    }
+
+    /// Whether reading it takes a DescribeInstanceAttribute for each instance. Credits are read for many at once.
+    pub fn is_attribute(self) -> bool {
+        self.row().read_apart && self != Self::CpuCredits
+    }
+
     pub fn is_collection(self) -> bool {
         matches!(self.row().shape, Shape::Set | Shape::TextMap | Shape::BoolMap | Shape::Policies)
     }
@@ -205,11 +217,23 @@ impl Field {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Path;
 
     #[test]
     fn each_field_finds_its_own_row() {
         for row in &TABLE {
             assert_eq!(row.field.name(), row.name);
         }
+    }
+
+    #[test]
+    fn a_path_as_it_is_shown_leads_back_to_its_field() {
+        for field in TABLE.iter().map(|row| row.field) {
+            let members = ["a", "a.b"].map(|key| Path::member(field, key));
+            for path in members.into_iter().filter(|_| field.is_collection()).chain([field.into()]) {
+                assert_eq!(Field::of_path(&path.to_string()), Some(field));
+            }
+        }
+        assert_eq!(Field::of_path("tagsOfOthers"), None);
     }
 }

@@ -12,7 +12,7 @@ mod text;
 mod value;
 mod write;
 
-pub use arn::{Principal, policy_arn, policy_name};
+pub use arn::{Arn, Principal, policy_arn, policy_name};
 pub use declaration::{
     Declaration, Declared, Doubt, Mode, Origin, Presence, Restart, Source, Undeclared, Window,
 };
@@ -21,10 +21,10 @@ pub use live::{
     Entry, Instance, InstanceType, Power, STANDARD, TAG_PREFIX, Trait, default_username, entry_type, is_aws,
     is_eks_managed, is_reserved_tag, members, tags_of, text_of,
 };
-pub use path::{Path, PathError, Pattern, closest};
+pub use path::{Path, PathError, Pattern};
 pub use report::{Change, Outcome, Reason, Report, ResourceReport, Status};
 pub use settings::{Settings, SettingsError};
 pub use target::{Cause, Target, TargetError, Trigger};
-pub use text::{digest, printable, printable_json};
+pub use text::{clock, closest, digest, is_parameter_char, printable, printable_json};
 pub use value::{Scope, Secret, State, Tags, Value};
 pub use write::{EntryWrite, InstanceWrite};

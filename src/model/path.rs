@@ -4,7 +4,7 @@ use std::fmt;
 
 use wildmatch::WildMatch;
 
-use super::{Field, Kind, policy_name};
+use super::{Field, Kind, closest, policy_name};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Path {
@@ -209,18 +209,4 @@ fn names_nothing(segments: &[String], kind: Kind) -> PathError {
             format!("{resource} has no such field{advice}")
         }
     })
-}
-
-/// The name that `typed` is most likely a misspelling of. A nested name is also found by its last part.
-pub fn closest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let fold =
-        |text: &str| text.chars().take(80).filter(|c| !"_-".contains(*c)).collect::<String>().to_lowercase();
-    let typed = fold(typed);
-    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&typed, &fold(name));
-    names
-        .into_iter()
-        .map(|name| (likeness(name).max(name.rsplit_once('.').map_or(0.0, |(_, last)| likeness(last))), name))
-        .filter(|(score, _)| *score >= 0.6)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| name)
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::Mode;
+use super::{Mode, is_parameter_char};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
@@ -66,10 +66,7 @@ impl Settings {
 
         let typed = text("UNDRIFT_PREFIX").unwrap_or_else(|| "/undrift".into());
         let levels = typed.trim_matches('/');
-        let is_level = |level: &str| {
-            !level.is_empty() && level.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
-        };
-        if !levels.split('/').all(is_level) {
+        if !levels.chars().all(is_parameter_char) || levels.split('/').any(str::is_empty) {
             let expected = "a Parameter Store path such as /undrift".into();
             return Err(SettingsError { name: "UNDRIFT_PREFIX", value: typed, expected });
         }

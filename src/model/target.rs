@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Principal;
+use super::{Principal, is_parameter_char};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -56,9 +56,9 @@ impl FromStr for Target {
     type Err = TargetError;
 
     fn from_str(text: &str) -> Result<Self, TargetError> {
-        let made_of = |text: &str, extra: &str| {
-            !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
-        };
+        let made_of =
+            |text: &str, is_allowed: fn(char) -> bool| !text.is_empty() && text.chars().all(is_allowed);
+        let is_cluster = |name| made_of(name, |c| c.is_ascii_alphanumeric() || "_-".contains(c));
         let is_id = |prefix| {
             text.strip_prefix(prefix).is_some_and(|hex: &str| {
                 (1..=32).contains(&hex.len()) && hex.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
@@ -73,13 +73,12 @@ impl FromStr for Target {
         } else if is_id("iip-assoc-") {
             Some(Self::Association(text.into()))
         } else if let Some(name) = text.strip_prefix("parameter:") {
-            made_of(name, "_.-/").then(|| Self::Parameter(name.into()))
+            made_of(name, is_parameter_char).then(|| Self::Parameter(name.into()))
         } else if let Some(rest) = text.strip_prefix("cluster/") {
             match rest.split_once('/') {
-                None => made_of(rest, "_-").then(|| Self::Cluster(rest.into())),
-                Some((cluster, principal)) => (made_of(cluster, "_-")
-                    && Principal::parse(principal).is_some())
-                .then(|| Self::Entry { cluster: cluster.into(), principal: principal.into() }),
+                None => is_cluster(rest).then(|| Self::Cluster(rest.into())),
+                Some((cluster, principal)) => (is_cluster(cluster) && Principal::parse(principal).is_some())
+                    .then(|| Self::Entry { cluster: cluster.into(), principal: principal.into() }),
             }
         } else {
             None

@@ -1,5 +1,6 @@
-//! Small conversions of users' text.
+//! Small conversions and tests of text.
 
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 /// The first 64 bits of a SHA-256, in hex: enough to tell values apart, short enough to store.
@@ -30,6 +31,30 @@ pub fn printable_json(json: &str) -> String {
         if c >= ' ' && acts(c) { shown += &format!("\\u{:04x}", u32::from(c)) } else { shown.push(c) }
     }
     shown
+}
+
+/// The name that `typed` is most likely a misspelling of. A nested name is also found by its last part.
+pub fn closest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let fold =
+        |text: &str| text.chars().take(80).filter(|c| !"_-".contains(*c)).collect::<String>().to_lowercase();
+    let typed = fold(typed);
+    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&typed, &fold(name));
+    names
+        .into_iter()
+        .map(|name| (likeness(name).max(name.rsplit_once('.').map_or(0.0, |(_, last)| likeness(last))), name))
+        .filter(|(score, _)| *score >= 0.6)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
+/// Whether SSM allows `c` in a parameter's name, where a slash parts the levels.
+pub fn is_parameter_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "_.-/".contains(c)
+}
+
+/// A time as messages show it.
+pub fn clock(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
 }
 
 #[cfg(test)]

@@ -46,6 +46,11 @@ impl Value {
             Self::Secret(secret) => json!(secret.to_string()),
         }
     }
+
+    /// As [`Self::to_json`], with `null` for an absence.
+    pub fn json_of(value: Option<&Self>) -> serde_json::Value {
+        value.map(Self::to_json).unwrap_or_default()
+    }
 }
 
 /// Where an access policy applies.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, clock};
-use crate::model::{Reason, Target};
+use super::Plan;
+use crate::model::{Reason, Target, clock};
 
 /// By what they cover. [`Target::Sweep`] stands for everything.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

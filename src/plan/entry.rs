@@ -5,9 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::diff::{Comparison, diff, drift};
-use super::{Drift, Plan, Verdict, clock};
+use super::{Drift, Plan, Verdict};
 use crate::model::{
-    Declaration, Entry, Field, Origin, Path, Reason, STANDARD, Scope, State, Undeclared, Value,
+    Declaration, Entry, Field, Origin, Path, Reason, STANDARD, Scope, State, Undeclared, Value, clock,
     default_username, entry_type, is_eks_managed,
 };
 

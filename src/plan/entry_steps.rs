@@ -51,12 +51,7 @@ fn hold_creation(plan: &mut Plan) {
 }
 
 fn hold_removals(plan: &mut Plan) {
-    let is_stuck = |drift: &&Drift| {
-        (is_policy(drift) || is_identity(drift))
-            && drift.is_lacking()
-            && !drift.is_planned()
-            && !drift.is_done()
-    };
+    let is_stuck = |drift: &&Drift| (is_policy(drift) || is_identity(drift)) && drift.is_stuck();
     if let Some(addition) = plan.drifts.iter().find(is_stuck) {
         let message = format!("it stays until {} has been added", addition.path);
         plan.hold(Drift::is_excess, Reason::Lockout, message);

@@ -74,12 +74,8 @@ fn hold_partial_groups(plan: &mut Plan, instance: &Instance) {
     if !plan.planned().any(is_removal) {
         return;
     }
-    let stuck = plan.drifts.iter().find(|drift| {
-        drift.path.field == Field::SecurityGroups
-            && drift.is_lacking()
-            && !drift.is_planned()
-            && !drift.is_done()
-    });
+    let stuck =
+        plan.drifts.iter().find(|drift| drift.path.field == Field::SecurityGroups && drift.is_stuck());
     let message = match stuck {
         Some(addition) => format!("it stays until {} can be added", addition.path),
         None if members(&plan.intended(&instance.state), Field::SecurityGroups).next().is_none() => {

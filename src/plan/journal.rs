@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Drift, Plan, SETTLE, Verdict};
-use crate::model::{Change, Field, Instance, InstanceWrite, Kind, Outcome, Power, Reason, Trait, Value};
+use crate::model::{Change, Field, Instance, InstanceWrite, Outcome, Power, Reason, Trait, Value};
 
 /// How long a stopped instance waits for its change to become possible before it is started as it
 /// is. The SDK's own waiter gives a stop ten minutes.
@@ -175,8 +175,8 @@ impl Journal {
     /// The writes that put the old values back. User data is never stored, and stops no start.
     pub fn undo(&self) -> Vec<InstanceWrite> {
         let write = |change: &Change| {
-            let field = Field::of(Kind::Instance)
-                .find(|field| field.name() == change.path && *field != Field::UserData)?;
+            let field = Field::of_path(&change.path)
+                .filter(|field| field.row().needs_stop && *field != Field::UserData)?;
             let old =
                 change.live.as_bool().map(Value::Bool).or_else(|| change.live.as_str().map(Value::text))?;
             Some(InstanceWrite::Set(field, Some(old)))
@@ -255,7 +255,7 @@ impl Tried {
             } else if now < rested {
                 format!(
                     "it was restarted for this value and changed back; the next try is at {}",
-                    super::clock(rested)
+                    clock(rested)
                 )
             } else {
                 continue;

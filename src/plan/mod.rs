@@ -96,6 +96,11 @@ impl Drift {
         self.path.field.row().grants_access && exceeds(self.desired.as_ref(), self.live.as_ref())
     }
 
+    /// Whether it is a grant that is lacking, and that is not on its way.
+    fn is_stuck(&self) -> bool {
+        self.is_lacking() && !self.is_planned() && !self.is_done()
+    }
+
     pub fn change(&self) -> Change {
         let (outcome, why) = match &self.verdict {
             Verdict::Planned => (Outcome::Planned, None),
@@ -103,12 +108,11 @@ impl Drift {
             Verdict::Held(reason, message) => (Outcome::Held, Some((*reason, message.clone()))),
             Verdict::Failed(reason, message) => (Outcome::Failed, Some((*reason, message.clone()))),
         };
-        let json = |value: &Option<Value>| value.as_ref().map(Value::to_json).unwrap_or_default();
         let (reason, message) = why.unzip();
         Change {
             path: self.path.to_string(),
-            live: json(&self.live),
-            desired: json(&self.desired),
+            live: Value::json_of(self.live.as_ref()),
+            desired: Value::json_of(self.desired.as_ref()),
             source: self.source.to_string(),
             outcome,
             reason,
@@ -203,9 +207,4 @@ pub fn status(changes: &[Change]) -> Status {
     } else {
         Status::InSync
     }
-}
-
-/// A time as messages show it.
-fn clock(time: Timestamp) -> impl std::fmt::Display {
-    time.strftime("%Y-%m-%d %H:%M:%S UTC")
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Drift, Plan, SETTLE, Verdict, clock};
-use crate::model::{Field, Reason, State, digest};
+use super::{Drift, Plan, SETTLE, Verdict};
+use crate::model::{Field, Reason, State, Value, clock, digest};
 
 /// Someone at a console may well undo a repair twice before noticing. A fourth time is a machine.
 const FREE_REPAIRS: u32 = 3;
@@ -140,9 +140,9 @@ impl Record {
         // A grant that was just changed may read as declared only because the read lags.
         let is_misread = |path: &String| {
             let is_grant =
-                [Field::AccessPolicies, Field::KubernetesGroups].iter().any(|it| path.starts_with(it.name()));
+                matches!(Field::of_path(path), Some(Field::AccessPolicies | Field::KubernetesGroups));
             let found = live.into_iter().flatten().find(|(known, _)| known.to_string() == *path);
-            let shown = digest(found.map(|(_, value)| value.to_json()).unwrap_or_default().to_string());
+            let shown = digest(Value::json_of(found.map(|(_, value)| value)).to_string());
             is_grant
                 && !plan.drifts.iter().any(|drift| drift.path.to_string() == *path)
                 && recent(path).is_some_and(|repair| repair.value != shown)

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::{Drift, Plan, clock};
-use crate::model::{Declaration, Field, Instance, InstanceType, Path, Power, Reason, Restart, Trait};
+use super::{Drift, Plan};
+use crate::model::{Declaration, Field, Instance, InstanceType, Path, Power, Reason, Restart, Trait, clock};
 
 /// Holds what the instance's type or the declared one rules out. `wanted` is `None` where the
 /// declared type does not exist.

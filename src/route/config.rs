@@ -2,9 +2,8 @@
 
 use serde_json::Value;
 
-use super::resource::{self, Arn};
-use super::{RouteError, Routed, embedded, sweep, text, trigger};
-use crate::model::Cause;
+use super::{RouteError, Routed, embedded, resource, sweep, text, trigger};
+use crate::model::{Arn, Cause};
 
 pub fn route(message: &Value, envelope: Cause) -> Routed {
     // Only the item itself is read: its relationships name other resources.

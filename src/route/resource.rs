@@ -2,7 +2,7 @@
 //! that its place in the event promises: an instance id of "sweep" starts no sweep.
 
 use super::RouteError;
-use crate::model::{Cause, Principal, Target, Trigger};
+use crate::model::{Arn, Cause, Target, Trigger};
 
 pub fn instance(id: &str) -> Option<Target> {
     id.parse().ok().filter(|target| matches!(target, Target::Instance(_)))
@@ -20,24 +20,6 @@ pub fn cluster(name: &str) -> Option<Target> {
     format!("cluster/{name}").parse().ok().filter(|target| matches!(target, Target::Cluster(_)))
 }
 
-pub struct Arn<'a> {
-    partition: &'a str,
-    service: &'a str,
-    pub region: &'a str,
-    account: &'a str,
-    resource: &'a str,
-}
-
-impl<'a> Arn<'a> {
-    pub fn parse(arn: &'a str) -> Option<Self> {
-        let ["arn", partition, service, region, account, resource] = *arn.splitn(6, ':').collect::<Vec<_>>()
-        else {
-            return None;
-        };
-        Some(Self { partition, service, region, account, resource })
-    }
-}
-
 /// The instances and access entries among `arns`, which the event has in `field`. An ARN says where
 /// its resource is, and that outranks where the event came from.
 pub fn tagged<'a>(
@@ -52,8 +34,8 @@ pub fn tagged<'a>(
         let (target, only) = match (arn.service, arn.resource.split_once('/')) {
             ("ec2", Some(("instance", id))) => (instance(id), None),
             ("eks", Some(("access-entry", entry))) => {
-                let (name, principal) = entry.split_once('/').ok_or_else(malformed)?;
-                (cluster(name), identity(arn.partition, principal))
+                let (name, _) = entry.split_once('/').ok_or_else(malformed)?;
+                (cluster(name), arn.entry_identity())
             }
             _ => continue,
         };
@@ -62,12 +44,4 @@ pub fn tagged<'a>(
         triggers.push(Trigger { target: target.ok_or_else(malformed)?, only, cause });
     }
     Ok(triggers)
-}
-
-/// Reads the `KIND/ACCOUNT/NAME/UUID` that ends an entry's ARN. Any other ending narrows nothing.
-fn identity(partition: &str, ending: &str) -> Option<String> {
-    let [kind, account, name, _uuid] = *ending.split('/').collect::<Vec<_>>() else {
-        return None;
-    };
-    Principal::parse(&format!("arn:{partition}:iam::{account}:{kind}/{name}")).map(|found| found.identity())
 }

@@ -32,6 +32,14 @@ class Emulator:
     def declare(self, name: str, document: Any) -> None:
         self.client("ssm").put_parameter(Name=f"/undrift/{name}", Type="String", Value=json.dumps(document))
 
+    def create_cluster(self, name: str) -> None:
+        self.client("eks").create_cluster(
+            name=name,
+            roleArn=f"arn:aws:iam::{ACCOUNT}:role/cluster",
+            resourcesVpcConfig={},
+            accessConfig={"authenticationMode": "API"},
+        )
+
 
 def wait_for(what: str, probe: Callable[[], T | None], seconds: float = 120) -> T:
     deadline = time.monotonic() + seconds

@@ -109,12 +109,7 @@ def test_entries_are_imported_pushed_and_pulled_on_ministack(
 ) -> None:
     monkeypatch.setenv("AWS_ENDPOINT_URL", ministack.url)
     eks = ministack.client("eks")
-    eks.create_cluster(
-        name="prod",
-        roleArn=f"arn:aws:iam::{ACCOUNT}:role/cluster",
-        resourcesVpcConfig={},
-        accessConfig={"authenticationMode": "API"},
-    )
+    ministack.create_cluster("prod")
     for team in ("web", "api", "data"):
         role = ministack.client("iam").create_role(RoleName=team, AssumeRolePolicyDocument="{}")["Role"]
         entry = {"clusterName": "prod", "principalArn": role["Arn"]}

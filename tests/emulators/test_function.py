@@ -93,12 +93,7 @@ def test_an_access_entry_is_corrected_and_recreated(
     role = moto.client("iam").create_role(RoleName="dev", Path="/team/", AssumeRolePolicyDocument="{}")
     principal = role["Role"]["Arn"]
     eks = ministack.client("eks")
-    eks.create_cluster(
-        name="prod",
-        roleArn=f"arn:aws:iam::{ACCOUNT}:role/cluster",
-        resourcesVpcConfig={},
-        accessConfig={"authenticationMode": "API"},
-    )
+    ministack.create_cluster("prod")
     entry = {"clusterName": "prod", "principalArn": principal}
     eks.create_access_entry(**entry, username="dev", kubernetesGroups=["admins"])
     for policy in ("AmazonEKSAdminPolicy", "AmazonEKSViewPolicy"):
