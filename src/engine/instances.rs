@@ -13,7 +13,7 @@ use super::run::Run;
 use crate::aws::{Failure, Selection};
 use crate::declare::Documents;
 use crate::model::{Declaration, Field, Instance, Power, Status, Value, tags_of};
-use crate::plan::{Drift, instance_steps, plan_instance, unknown_group_names};
+use crate::plan::{Drift, hold_instance_dependents, instance_steps, plan_instance, unknown_group_names};
 
 /// As many as one DescribeInstances takes.
 const DESCRIBED: usize = 200;
@@ -169,8 +169,8 @@ impl Run<'_> {
                 self.vet_restart(subject, ledger).await;
             }
             if let Some(instance) = &subject.instance {
-                // This holds what hangs on something held, which would use up a claim in every sweep.
-                instance_steps(&mut subject.case.plan, instance, false);
+                // Left planned, they would use up a claim in every sweep.
+                hold_instance_dependents(&mut subject.case.plan, instance);
             }
         }
         self.claim(group.iter_mut().map(|subject| &mut subject.case)).await;

@@ -1,23 +1,13 @@
-//! What differs on an access entry, and which of it would lock someone out.
-
-use std::time::Duration;
+//! What differs on an access entry, and which of it cannot or must not be written.
 
 use jiff::Timestamp;
 
 use super::diff::{Comparison, diff, drift};
 use super::{Drift, Plan, Verdict};
 use crate::model::{
-    Declaration, Entry, Field, Origin, Path, Reason, STANDARD, Scope, State, Undeclared, Value, clock,
-    default_username, entry_type, is_eks_managed,
+    Declaration, Entry, Field, Origin, Path, Reason, STANDARD, State, Undeclared, Value, default_username,
+    entry_type, is_eks_managed,
 };
-
-/// Long enough for an entry to move between documents, or for its document to follow it.
-pub const GRACE: Duration = Duration::from_secs(600);
-
-/// More undeclared entries than this look like a lost document.
-pub const MOST_PRUNED: usize = 5;
-
-const ADMIN: &str = "AmazonEKSClusterAdminPolicy";
 
 /// EKS makes an entry with these for the ordinary role of a managed Argo CD, ACK or kro.
 const CAPABILITY_POLICIES: [&str; 4] =
@@ -46,7 +36,7 @@ pub enum Birth {
 
 impl Birth {
     /// An entry is tied to the id that its principal had, so a new one of that name gets nothing.
-    fn is_after(self, entry: &Entry) -> bool {
+    pub(super) fn is_after(self, entry: &Entry) -> bool {
         matches!(self, Self::At(born) if born > entry.created)
     }
 }
@@ -185,14 +175,36 @@ fn plan_listed(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
     } else if facts.birth.is_after(live) {
         plan.drifts.insert(0, principal(Some("an earlier principal of this name")));
     }
-    hold_immutable(&mut plan, facts, live);
+    hold_unwritable(&mut plan, facts, live);
     plan
 }
 
-fn hold_immutable(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
-    let is_node = entry_type(&live.state) != STANDARD;
-    let is_access = |drift: &Drift| drift.path.field != Field::Tags;
-    if !is_node && is_eks_managed(facts.principal, &live.state) {
+/// The first hold stands, so the order decides which reason is given.
+fn hold_unwritable(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
+    hold_what_eks_needs(plan, facts, live);
+    hold_node_turning_standard(plan, live, facts.replace);
+    if !(facts.replace && facts.declaration.presence.is_some()) {
+        hold_until_replaced(plan);
+        if is_node(live) {
+            plan.hold_field(
+                Field::KubernetesGroups,
+                Reason::Unsupported,
+                "EKS sets the groups of a node's entry",
+            );
+        }
+    }
+}
+
+fn is_node(entry: &Entry) -> bool {
+    entry_type(&entry.state) != STANDARD
+}
+
+fn is_access(drift: &Drift) -> bool {
+    drift.path.field != Field::Tags
+}
+
+fn hold_what_eks_needs(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
+    if !is_node(live) && is_eks_managed(facts.principal, &live.state) {
         plan.hold(
             is_access,
             Reason::Unsupported,
@@ -209,22 +221,26 @@ fn hold_immutable(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
         Reason::Lockout,
         "an EKS capability may need this policy: declare it, or disassociate it yourself",
     );
-    let new_type = plan
-        .find(Field::Type)
-        .map(|drift| drift.desired.as_ref().and_then(Value::as_text).unwrap_or(STANDARD).to_owned());
-    if is_node && new_type.as_deref() == Some(STANDARD) {
+}
+
+/// Not even `--replace` does this, since it would cut the nodes off.
+fn hold_node_turning_standard(plan: &mut Plan, live: &Entry, replace: bool) {
+    let is_standard =
+        |drift: &Drift| drift.desired.as_ref().and_then(Value::as_text).is_none_or(|it| it == STANDARD);
+    if is_node(live) && plan.find(Field::Type).is_some_and(is_standard) {
         let message = format!(
             "it is a node's entry, which undrift never removes: declare `type: {}`",
             entry_type(&live.state)
         );
-        plan.hold(is_access, if facts.replace { Reason::Lockout } else { Reason::Immutable }, message);
+        plan.hold(is_access, if replace { Reason::Lockout } else { Reason::Immutable }, message);
     }
-    if facts.replace && facts.declaration.presence.is_some() {
-        return;
-    }
+}
+
+/// Holds what only a new entry can mend.
+fn hold_until_replaced(plan: &mut Plan) {
     let message = "the principal was recreated after its entry, which now grants nothing: run `undrift apply --replace`";
     plan.hold_field(Field::PrincipalArn, Reason::PrincipalRecreated, message);
-    if new_type.is_some() {
+    if plan.find(Field::Type).is_some() {
         // Access that neither type would give can still be taken away.
         let waits =
             |drift: &Drift| is_access(drift) && !(drift.path.member.is_some() && drift.desired.is_none());
@@ -234,18 +250,11 @@ fn hold_immutable(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
             "EKS cannot change an entry's type: `undrift apply --replace` deletes and recreates it",
         );
     }
-    if is_node {
-        plan.hold_field(
-            Field::KubernetesGroups,
-            Reason::Unsupported,
-            "EKS sets the groups of a node's entry",
-        );
-    }
 }
 
 fn plan_unlisted(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
     let mut plan = compare(facts, &live.state, entry_type(&live.state));
-    hold_immutable(&mut plan, facts, live);
+    hold_unwritable(&mut plan, facts, live);
     let (undeclared, origin) = facts.undeclared;
     if undeclared == Undeclared::Ignore || is_eks_managed(facts.principal, &live.state) {
         return plan;
@@ -290,68 +299,4 @@ impl Plan {
     pub fn replaces_entry(&self) -> bool {
         self.replacement().is_some()
     }
-}
-
-/// Holds the deletion of an undeclared entry until its grace is over, and while `strays` are many.
-pub fn prune(plan: &mut Plan, since: Timestamp, strays: usize, now: Timestamp) {
-    let due = since + GRACE;
-    if now < due
-        && plan.hold_field(
-            Field::State,
-            Reason::Grace,
-            format!("no document lists this entry, and it will be deleted at {}", clock(due)),
-        )
-    {
-        plan.wake_at(due);
-    }
-    if strays > MOST_PRUNED {
-        let message = format!(
-            "more than {MOST_PRUNED} entries are undeclared, as if a document were lost: `undrift apply` deletes them"
-        );
-        plan.hold_field(Field::State, Reason::Limit, message);
-    }
-}
-
-/// Since when the entry has been an admin of the whole cluster, for anyone who can sign in.
-pub fn admin_since(entry: &Entry, birth: Birth) -> Option<Timestamp> {
-    let is_admin =
-        entry.state.get(&Path::member(Field::AccessPolicies, ADMIN)) == Some(&Value::Scope(Scope::Cluster));
-    let is_usable = birth != Birth::Missing && !birth.is_after(entry);
-    entry
-        .associated
-        .get(ADMIN)
-        .copied()
-        .filter(|_| is_admin && is_usable && !is_eks_managed(&entry.principal, &entry.state))
-}
-
-fn costs_admin(drift: &Drift) -> bool {
-    match drift.path.field {
-        Field::State => drift.desired.is_none(),
-        Field::Type => true,
-        Field::AccessPolicies => drift.path.key() == ADMIN && drift.is_excess(),
-        _ => false,
-    }
-}
-
-pub fn removes_admin(plan: &Plan) -> bool {
-    plan.planned().any(costs_admin)
-}
-
-/// Whether the admin `other` will be one for at least as long as `admin`. Of admins that are all to
-/// go, the oldest stays, so that no two writers can each count on the other's.
-pub fn outlasts(other: (Timestamp, &str), others_plan: &Plan, admin: (Timestamp, &str)) -> bool {
-    other < admin || !removes_admin(others_plan)
-}
-
-pub fn keep_last_admin(plan: &mut Plan) {
-    plan.hold(
-        costs_admin,
-        Reason::Lockout,
-        format!("this is the cluster's last admin: first declare another with {ADMIN}"),
-    );
-}
-
-pub fn declares_admin(declaration: &Declaration) -> bool {
-    let declared = declaration.values.get(&Path::member(Field::AccessPolicies, ADMIN));
-    declared.is_some_and(|declared| declared.value == Some(Value::Scope(Scope::Cluster)))
 }

@@ -5,11 +5,15 @@ use crate::model::{
     Field, Instance, InstanceWrite as Write, Reason, State, Value, members, tags_of, text_of,
 };
 
-/// The writes for the planned drifts that need a stop, or for those that do not.
-pub fn instance_steps(plan: &mut Plan, instance: &Instance, needing_stop: bool) -> Vec<Step<Write>> {
-    // Here, after every brake, since a hold on one drift can be what holds another.
+/// Holds what hangs on something that is held. It comes after every brake.
+pub fn hold_instance_dependents(plan: &mut Plan, instance: &Instance) {
     hold_partial_groups(plan, instance);
     hold_options_while_off(plan, instance);
+}
+
+/// The writes for the planned drifts that need a stop, or for those that do not.
+pub fn instance_steps(plan: &mut Plan, instance: &Instance, needing_stop: bool) -> Vec<Step<Write>> {
+    hold_instance_dependents(plan, instance);
     let plan = &*plan;
     let mut steps = Vec::new();
     let mut add = |which: &dyn Fn(&Drift) -> bool, write: &dyn Fn(&[&Drift]) -> Write| {

@@ -6,15 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Drift, Plan, SETTLE, Verdict};
+use super::{Drift, Plan, SETTLE};
 use crate::model::{Change, Field, Instance, InstanceWrite, Outcome, Power, Reason, Trait, Value};
 
 /// How long a stopped instance waits for its change to become possible before it is started as it
 /// is. The SDK's own waiter gives a stop ten minutes.
 const PATIENCE: Duration = Duration::from_secs(12 * 60);
-
-/// After a restart that worked, how long before the same value may cause another.
-const REST: Duration = Duration::from_secs(24 * 3600);
 
 /// Every restart under way.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -219,50 +216,5 @@ impl Journal {
         };
         let was_stopped = self.changed || (self.phase == Phase::Stopping && self.acknowledged);
         self.changes.iter().filter(|_| was_stopped).map(judge).collect()
-    }
-}
-
-/// The values for which an instance has been restarted, by path.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tried(BTreeMap<String, Try>);
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Try {
-    desired: serde_json::Value,
-    at: Timestamp,
-    worked: bool,
-}
-
-impl Tried {
-    pub fn add(&mut self, outcome: &[Change], at: Timestamp) {
-        for change in outcome {
-            let worked = change.outcome == Outcome::Corrected;
-            self.0.insert(change.path.clone(), Try { desired: change.desired.clone(), at, worked });
-        }
-    }
-
-    /// Holds what has had its restart, unless that was before the last `resume`.
-    pub fn hold(&self, plan: &mut Plan, resumed: Option<Timestamp>, now: Timestamp) {
-        for (path, tried) in
-            self.0.iter().filter(|(_, tried)| resumed.is_none_or(|resumed| resumed < tried.at))
-        {
-            let is_same =
-                |drift: &Drift| drift.path.to_string() == *path && drift.change().desired == tried.desired;
-            let rested = tried.at + REST;
-            let message = if !tried.worked {
-                "a restart for this value failed: change the value, or run `undrift resume --restarts` to try again"
-                    .into()
-            } else if now < rested {
-                format!(
-                    "it was restarted for this value and changed back; the next try is at {}",
-                    clock(rested)
-                )
-            } else {
-                continue;
-            };
-            if plan.rule(is_same, &Verdict::Held(Reason::RestartTried, message)) && tried.worked {
-                plan.wake_at(rested);
-            }
-        }
     }
 }

@@ -10,24 +10,27 @@ mod entry_steps;
 mod instance;
 mod instance_steps;
 mod journal;
+mod lockout;
 mod record;
 mod restart;
+mod tried;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 pub use self::brakes::{Pause, Pauses, brake_for_outage};
-pub use self::entry::{
-    Birth, EntryFacts, GRACE, MOST_PRUNED, admin_since, declares_admin, keep_last_admin, outlasts,
-    plan_entry, prune, removes_admin,
-};
+pub use self::entry::{Birth, EntryFacts, plan_entry};
 pub use self::entry_steps::{entry_steps, hold_dependents};
 pub use self::instance::{plan_instance, unknown_group_names};
-pub use self::instance_steps::instance_steps;
-pub use self::journal::{Journal, Move, Phase, Restarts, Tried};
+pub use self::instance_steps::{hold_instance_dependents, instance_steps};
+pub use self::journal::{Journal, Move, Phase, Restarts};
+pub use self::lockout::{
+    GRACE, MOST_PRUNED, admin_since, declares_admin, keep_last_admin, outlasts, prune, removes_admin,
+};
 pub use self::record::{Event, Prompt, Record};
 pub use self::restart::{StopChecks, schedule_restart, vet_stop, vet_types};
+pub use self::tried::Tried;
 use crate::model::{Change, Field, Outcome, Path, Reason, Source, State, Status, Value};
 
 /// How long reads are taken to lag a write. AWS promises no bound, and speaks of seconds.
