@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::document::Document;
 use super::entry::Entry;
 use super::layers::{self, declared};
-use super::{settings, tags};
+use super::{settings, tag_layers, tags};
 use crate::model::{Declaration, Kind, Mode, Origin, Presence, Principal, Tags, Undeclared};
 
 /// The default is a cluster with no document, whose entries only their tags declare.
@@ -103,7 +103,7 @@ impl ClusterDeclaration {
                     stronger.overrode.push((tag.source.clone(), value.clone()));
                 }
             }
-            declaration.warnings.extend(loses.then(|| layers::loses(&tag.source, &first.layer.source)));
+            declaration.warnings.extend(loses.then(|| tag_layers::loses(&tag.source, &first.layer.source)));
         }
         declaration
     }

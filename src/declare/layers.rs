@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 
-use super::{settings, tags};
+use super::{settings, tag_layers, tags};
 use crate::model::{
     Declaration, Declared, Doubt, Field, Kind, Mode, Origin, Path, Pattern, Restart, Shape, Source, Tags,
-    Value, printable,
+    Value,
 };
 
 /// Weakest first.
@@ -93,11 +93,11 @@ impl Layer {
 pub fn resolve(mut documents: Vec<&Layer>, tags: &Tags, kind: Kind, trust_tags: bool) -> Declaration {
     documents.sort_by_key(|layer| layer.precedence());
     let mut declaration = merge(&documents, kind);
-    let tag_layers = tags::read(tags, kind, &mut declaration.warnings);
-    if !tag_layers.is_empty() {
-        add_tags(&mut declaration, &documents, &tag_layers, kind, trust_tags);
+    let tagged = tags::read(tags, kind, &mut declaration.warnings);
+    if !tagged.is_empty() {
+        tag_layers::add(&mut declaration, &documents, &tagged, kind, trust_tags);
     }
-    let counted = tag_layers.iter().filter(|_| trust_tags);
+    let counted = tagged.iter().filter(|_| trust_tags);
     declaration.restart_is_tagged = documents.iter().all(|layer| layer.restart.is_none())
         && counted.clone().any(|layer| layer.restart.is_some());
     let layers: Vec<&Layer> = documents.into_iter().chain(counted).collect();
@@ -107,7 +107,7 @@ pub fn resolve(mut documents: Vec<&Layer>, tags: &Tags, kind: Kind, trust_tags: 
 }
 
 /// Merges layers that are sorted strongest first.
-fn merge(layers: &[&Layer], kind: Kind) -> Declaration {
+pub fn merge(layers: &[&Layer], kind: Kind) -> Declaration {
     let mut declaration = Declaration::default();
     let mut ranks: BTreeMap<&Path, Rank> = BTreeMap::new();
     for layer in layers {
@@ -157,7 +157,7 @@ fn strongest<'a, T>(layers: &[&'a Layer], stated: impl Fn(&'a Layer) -> Option<T
 }
 
 /// The strongest layers that state the ownership of `field`: one for exact, and one for additive.
-fn owners<'a>(layers: &[&'a Layer], field: Field) -> (Option<&'a Layer>, Option<&'a Layer>) {
+pub fn owners<'a>(layers: &[&'a Layer], field: Field) -> (Option<&'a Layer>, Option<&'a Layer>) {
     let stated = strongest(layers, |layer| layer.ownership.get(&field));
     let saying = |ownership| stated.iter().find(|(_, stated)| **stated == ownership).map(|(layer, _)| *layer);
     (saying(Ownership::Exact), saying(Ownership::Additive))
@@ -206,75 +206,6 @@ fn exactness(layers: &[&Layer], field: Field) -> Option<Origin> {
         origin.mode = Mode::Report;
     }
     Some(origin)
-}
-
-/// Adds what tags declare, where the documents leave room for it. Their settings reach only that.
-fn add_tags(declaration: &mut Declaration, documents: &[&Layer], tags: &[Layer], kind: Kind, trusted: bool) {
-    let from_tags = merge(&Vec::from_iter(tags), kind);
-    let document_of =
-        |field: Field| documents.iter().find(|layer| layer.declares(field)).map(|layer| &layer.source);
-    let distrust = |origin: &Origin, is_protective: bool| {
-        let doubt = if trusted || is_protective { origin.doubt.clone() } else { Some(Doubt::UntrustedTag) };
-        Origin { doubt, ..origin.clone() }
-    };
-    // The document that leaves tags no room for further members.
-    let closed_by = |field: Field| {
-        let is_exact = declaration.exact.contains_key(&field);
-        let is_closed = if is_list(field) { is_exact || !trusted } else { is_exact && !trusted };
-        document_of(field).filter(|_| is_closed)
-    };
-
-    let mut warnings = BTreeSet::new();
-    for (path, tagged) in from_tags.values.iter().filter(|(path, _)| !from_tags.ignores(path)) {
-        let source = &tagged.origin.source;
-        if let Some(stronger) = declaration.values.get_mut(path) {
-            if !agree(path.field, &stronger.value, &tagged.value) {
-                stronger.overrode.push((source.clone(), tagged.value.clone()));
-                warnings.insert(loses(source, &stronger.origin.source));
-            }
-        } else if let Some(document) = closed_by(path.field) {
-            warnings.insert(loses(source, document));
-        } else {
-            let origin = distrust(&tagged.origin, path.field.is_protective(tagged.value.as_ref()));
-            declaration.values.insert(path.clone(), declared(&tagged.value, origin));
-        }
-    }
-    for (key, source) in &from_tags.required_tags {
-        if let Some(document) = closed_by(Field::Tags) {
-            warnings.insert(loses(source, document));
-        } else {
-            declaration.required_tags.entry(key.clone()).or_insert_with(|| source.clone());
-        }
-    }
-    for (&field, origin) in &from_tags.exact {
-        let (_, additive) = owners(documents, field);
-        if document_of(field).is_none() && additive.is_none() && !from_tags.ignores(&field.into()) {
-            declaration.exact.insert(field, distrust(origin, false));
-            let within =
-                |(pattern, source): &(Pattern, Source)| Some((pattern.within(field)?, source.clone()));
-            let required = documents.iter().flat_map(|layer| &layer.required_tags);
-            let required = Vec::from_iter(required.map(|key| Path::member(Field::Tags, key)));
-            let hides_none =
-                |(pattern, _): &(Pattern, Source)| !required.iter().any(|path| pattern.covers(path));
-            declaration.ignore.extend(from_tags.ignore.iter().filter_map(within).filter(hides_none));
-        }
-    }
-    for tag in tags {
-        let overruled = tag.ownership.keys().find_map(|field| document_of(*field));
-        warnings.extend(overruled.map(|document| loses(&tag.source, document)));
-        if tag.restart.is_none() {
-            continue;
-        } else if !trusted {
-            warnings.insert(format!("{} counts only where the stack sets TrustTags", tag.source));
-        } else if let Some(document) = documents.iter().find(|layer| layer.restart.is_some()) {
-            warnings.extend((document.restart != tag.restart).then(|| loses(&tag.source, &document.source)));
-        }
-    }
-    declaration.warnings.extend(warnings);
-}
-
-pub fn loses(tag: &Source, document: &Source) -> String {
-    printable(&format!("{tag} loses to {document}"))
 }
 
 fn restart(layers: &[&Layer], warnings: &mut Vec<String>) -> Restart {

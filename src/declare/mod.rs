@@ -27,6 +27,7 @@ mod read;
 mod selector;
 mod settings;
 mod stored;
+mod tag_layers;
 mod tags;
 mod username;
 mod yaml;
