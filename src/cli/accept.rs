@@ -3,13 +3,14 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::Exit;
 use super::args::Accept;
-use super::diff::{self, Edit};
+use super::edits::{self, Edit};
 use super::folder::{self, Folder};
 use super::page::{BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW, count};
+use super::render::{self, Names};
 use super::session::{Context, Session};
 use super::store::Store;
-use super::{Exit, render};
 use crate::aws::{Failure, Selection};
 use crate::declare::{Acceptance, Refusal};
 use crate::engine::{Checked, Options};
@@ -20,6 +21,24 @@ use crate::plan::unknown_group_names;
 enum Home {
     Local(Folder),
     Stored(Store),
+}
+
+impl Home {
+    fn edit(&self, name: &str, text: String) -> Result<Edit> {
+        match self {
+            Self::Local(folder) => folder.edit(name, text),
+            Self::Stored(store) => Ok(store.edit(name, Some(text))),
+        }
+    }
+
+    async fn save(&self, context: &Context, session: &Session, edits: &[Edit]) -> Result<()> {
+        match self {
+            Self::Local(_) => folder::save(edits),
+            Self::Stored(store) => {
+                store.write(session, &context.console, &store.order(session, edits).await?).await
+            }
+        }
+    }
 }
 
 pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
@@ -41,33 +60,19 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
     let others = session.report(&others).resources;
 
     let mut acceptance = Acceptance::new(session.prefix(), documents, session.engine.settings().trust_tags);
+    let refusals = take_in(&session, &drifted, &mut acceptance).await?;
     let (mut page, mut accepted, mut refused) = (Page::default(), Vec::new(), Vec::new());
-    for (Checked { report, live, .. }, refusals) in
-        drifted.iter().zip(take_in(&session, &drifted, &mut acceptance).await?)
-    {
+    for (Checked { report, live, .. }, refusals) in drifted.iter().zip(refusals) {
         let inverse = inverted(report, &refusals);
-        page.line(YELLOW, "~ ").then(BOLD, render::label(&report.target, &names));
-        let fate = match live {
-            _ if inverse.changes.is_empty() => " cannot be accepted",
-            Some(_) => " will be declared as it is",
-            None => " was deleted, and will not be created again",
-        };
-        page.then(PLAIN, fate);
-        page.append(render::changes(&inverse.changes).indented(4));
-        for refusal in refusals {
-            page.line(RED, "    refused: ").then(PLAIN, &refusal);
-            refused
-                .push(json!({"target": report.target, "subject": refusal.subject, "reason": refusal.reason}));
-        }
-        page.gap();
+        page.append(resource_page(&inverse, live.is_some(), &refusals, &names)).gap();
+        refused.extend(refusals.iter().map(|Refusal { subject, reason }| {
+            json!({"target": report.target, "subject": subject, "reason": reason})
+        }));
         accepted.extend(Some(inverse).filter(|inverse| !inverse.changes.is_empty()));
     }
-    let edit = |(name, text): (String, String)| match &home {
-        Home::Local(folder) => folder.edit(&name, text),
-        Home::Stored(store) => Ok(store.edit(&name, Some(text))),
-    };
-    let edits: Vec<Edit> = acceptance.edited.into_iter().map(edit).collect::<Result<_>>()?;
-    page.append(render::resources(&others, &names)).append(diff::page(session.prefix(), &edits));
+    let edits: Vec<Edit> =
+        acceptance.edited.into_iter().map(|(name, text)| home.edit(&name, text)).collect::<Result<_>>()?;
+    page.append(render::resources(&others, &names)).append(edits::page(session.prefix(), &edits));
     for warning in &acceptance.warnings {
         page.line(YELLOW, "warning: ").then(PLAIN, warning).gap();
     }
@@ -82,18 +87,8 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
     } else {
         let place = if let Home::Local(_) = home { "the folder".into() } else { session.place() };
         console.confirm(page, &format!("Accept {amount} of {place}?"), args.consent)?;
-        let next = match &home {
-            Home::Local(_) => {
-                folder::save(&edits).map(|()| "The function goes by the old text until `undrift push`.")
-            }
-            Home::Stored(store) => {
-                let stored = store.write(&session, console, &store.order(&session, &edits).await?).await;
-                stored
-                    .map(|()| "If a folder holds these documents too, run `undrift pull --overwrite` on it.")
-            }
-        }?;
-        page = Page::of(GREEN.bold(), format_args!("Accepted {amount}."));
-        page.line(DIM, next);
+        home.save(context, &session, &edits).await?;
+        page = accepted_page(&amount, &home);
     }
     if !refused.is_empty() {
         page.line(RED, format_args!("Drift remains, after {}.", count(refused.len(), "refusal")));
@@ -103,7 +98,7 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
     let exit = render::exit(&others).max(Exit::Drift.when(remains));
     let mut result = json!(session.engine.report(accepted.into_iter().chain(others)));
     result["written"] = writes.into();
-    result["documents"] = diff::json(&edits);
+    result["documents"] = edits::json(&edits);
     result["refused"] = Value::Array(refused);
     result["warnings"] = json!(acceptance.warnings);
     console.answer(result, &page);
@@ -167,4 +162,30 @@ fn inverted(report: &ResourceReport, refusals: &[Refusal]) -> ResourceReport {
         ..change.clone()
     });
     ResourceReport { changes: changes.collect(), ..report.clone() }
+}
+
+/// What becomes of one resource, given its [`inverted`] report.
+fn resource_page(inverse: &ResourceReport, exists: bool, refusals: &[Refusal], names: &Names) -> Page {
+    let fate = match (inverse.changes.is_empty(), exists) {
+        (true, _) => " cannot be accepted",
+        (false, true) => " will be declared as it is",
+        (false, false) => " was deleted, and will not be created again",
+    };
+    let mut page = Page::of(YELLOW, "~ ");
+    page.then(BOLD, render::label(&inverse.target, names)).then(PLAIN, fate);
+    page.append(render::changes(&inverse.changes).indented(4));
+    for refusal in refusals {
+        page.line(RED, "    refused: ").then(PLAIN, refusal);
+    }
+    page
+}
+
+fn accepted_page(amount: &str, home: &Home) -> Page {
+    let next = match home {
+        Home::Local(_) => "The function goes by the old text until `undrift push`.",
+        Home::Stored(_) => "If a folder holds these documents too, run `undrift pull --overwrite` on it.",
+    };
+    let mut page = Page::of(GREEN.bold(), format_args!("Accepted {amount}."));
+    page.line(DIM, next);
+    page
 }

@@ -100,17 +100,8 @@ pub async fn resume(context: &Context, args: args::Resume) -> Result<Exit> {
     }
     ensure!(is_whole || !ending.0.is_empty(), "{target} has no pause of its own: `undrift pause` lists them");
 
-    let mut preview = listed(&ending, now);
-    if let Some(why) = &halt {
-        preview.line(PLAIN, format_args!("Restarts are halted, since {why}"));
-    }
-    let pauses = count(ending.0.len(), "pause");
-    let deed = match (ending.0.is_empty(), is_whole) {
-        (true, _) => "Let failed restarts be tried again".into(),
-        (false, true) => format!("End {pauses} and let failed restarts be tried again"),
-        (false, false) => "End this pause".into(),
-    };
-    console.confirm(preview, &format!("{deed}, in {}?", session.place()), args.consent)?;
+    let question = format!("{}, in {}?", deed(&ending, is_whole), session.place());
+    console.confirm(resume_preview(&ending, halt.as_deref(), now), &question, args.consent)?;
     // Someone may have pulled a brake while the question waited.
     let (ending_now, staying, halt_now) = sort(session.engine.vitals().await?);
     ensure!(
@@ -130,19 +121,41 @@ pub async fn resume(context: &Context, args: args::Resume) -> Result<Exit> {
         result => result?,
     }
 
-    let mut page = Page::of(GREEN.bold(), "Resumed.");
-    if !ending.0.is_empty() {
-        page.then(BOLD, format_args!(" {pauses} ended."));
-    }
-    if halt.is_some() {
-        page.then(BOLD, " Restarts go on.");
-    }
-    if !staying.0.is_empty() {
-        page.line(YELLOW, "Still in force:").append(listed(&staying, now));
-    }
+    let page = resumed_page(&ending, halt.is_some(), &staying, now);
     console.answer(
         json!({"ended": to_json(&ending), "wasHalted": halt.is_some(), "pauses": to_json(&staying)}),
         &page,
     );
     Ok(Exit::Well)
+}
+
+fn resume_preview(ending: &Pauses, halt: Option<&str>, now: Timestamp) -> Page {
+    let mut page = listed(ending, now);
+    if let Some(why) = halt {
+        page.line(PLAIN, format_args!("Restarts are halted, since {why}"));
+    }
+    page
+}
+
+/// What `resume` asks leave for.
+fn deed(ending: &Pauses, is_whole: bool) -> String {
+    match (ending.0.len(), is_whole) {
+        (0, _) => "Let failed restarts be tried again".into(),
+        (number, true) => format!("End {} and let failed restarts be tried again", count(number, "pause")),
+        (_, false) => "End this pause".into(),
+    }
+}
+
+fn resumed_page(ended: &Pauses, was_halted: bool, staying: &Pauses, now: Timestamp) -> Page {
+    let mut page = Page::of(GREEN.bold(), "Resumed.");
+    if !ended.0.is_empty() {
+        page.then(BOLD, format_args!(" {} ended.", count(ended.0.len(), "pause")));
+    }
+    if was_halted {
+        page.then(BOLD, " Restarts go on.");
+    }
+    if !staying.0.is_empty() {
+        page.line(YELLOW, "Still in force:").append(listed(staying, now));
+    }
+    page
 }

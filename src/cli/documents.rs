@@ -6,17 +6,19 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 
+use super::Exit;
 use super::args::{Pull, Push};
-use super::diff::{self, Edit, is_same, mentions_user_data};
+use super::console::Console;
+use super::edits::{self, Edit, is_same, mentions_user_data};
 use super::folder::{self, Folder};
 use super::order::is_bridge;
 use super::page::{BOLD, GREEN, PLAIN, Page, RED, YELLOW, count, some_of};
+use super::render::{self, Names};
 use super::session::Context;
 use super::store::Store;
-use super::{Exit, render};
 use crate::declare::{Place, from_stored};
 use crate::engine::Options;
-use crate::model::Target;
+use crate::model::{Report, Target};
 
 pub fn validate(context: &Context, dir: &Path) -> Result<Exit> {
     let folder = Folder::read(context.prefix()?, dir)?;
@@ -49,6 +51,46 @@ pub async fn push(context: &Context, args: Push) -> Result<Exit> {
     let session = context.connect().await?;
     let store = Store::read(&session).await?;
 
+    let (edits, kept) = to_push(&folder, &store, &args, console);
+    if !session.has_stack {
+        console.warn(format_args!("nothing enforces these documents yet, since {}", session.no_stack()));
+    }
+
+    let options = Options { preview: true, documents: Some(&store.documents(&edits)), ..Options::default() };
+    let checked = session.check(&reach(session.prefix(), &edits), options).await;
+    let plan = session.report(&checked);
+    let order = store.order(&session, &edits).await?;
+    let result = |written| {
+        let documents = edits::json(&edits);
+        json!({"written": written, "documents": documents, "kept": kept, "exposed": order.exposed, "plan": plan})
+    };
+    if edits.is_empty() {
+        let page = Page::of(
+            GREEN.bold(),
+            format_args!("Nothing to push: {} stored already.", count(folder.files.len(), "document")),
+        );
+        console.answer(result(false), &page);
+        return Ok(Exit::Well);
+    }
+    let page = push_page(session.prefix(), &edits, &plan, &render::names(&checked), &order.exposed);
+    if args.preview_only {
+        console.answer(result(false), &page);
+        return Ok(render::exit(&plan.resources).max(Exit::Drift));
+    }
+    let amount = amount(&edits);
+    console.confirm(page, &format!("Push {amount} to {}?", session.place()), args.consent)?;
+    store.write(&session, console, &order).await?;
+    console.answer(result(true), &Page::of(GREEN.bold(), format_args!("Pushed {amount}.")));
+    Ok(Exit::Well)
+}
+
+/// The edits that bring `store` to `folder`, and the stored documents that stay though the folder lacks them.
+fn to_push<'a>(
+    folder: &Folder,
+    store: &'a Store,
+    args: &Push,
+    console: &Console,
+) -> (Vec<Edit>, Vec<&'a String>) {
     let mut edits = Vec::new();
     for (name, file) in &folder.files {
         let mut edit = store.edit(name, Some(file.text.clone()));
@@ -69,47 +111,28 @@ pub async fn push(context: &Context, args: Push) -> Result<Exit> {
         console
             .warn(format_args!("stored, not in the folder, and in force until --prune: {}", some_of(&kept)));
     }
-    if !session.has_stack {
-        console.warn(format_args!("nothing enforces these documents yet, since {}", session.no_stack()));
-    }
+    (edits, kept)
+}
 
-    let options = Options { preview: true, documents: Some(&store.documents(&edits)), ..Options::default() };
-    let checked = session.check(&reach(session.prefix(), &edits), options).await;
-    let plan = session.report(&checked);
-    let order = store.order(&session, &edits).await?;
-    let result = |written| {
-        let documents = diff::json(&edits);
-        json!({"written": written, "documents": documents, "kept": kept, "exposed": order.exposed, "plan": plan})
-    };
-    if edits.is_empty() {
-        let page = Page::of(
-            GREEN.bold(),
-            format_args!("Nothing to push: {} stored already.", count(folder.files.len(), "document")),
-        );
-        console.answer(result(false), &page);
-        return Ok(Exit::Well);
-    }
-    let mut page = diff::page(session.prefix(), &edits);
+fn push_page(prefix: &str, edits: &[Edit], plan: &Report, names: &Names, exposed: &BTreeSet<Target>) -> Page {
+    let mut page = edits::page(prefix, edits);
     page.line(BOLD, "Once these are stored:").gap();
-    page.append(render::report("Plan", &plan.resources, &render::names(&checked)));
-    if !order.exposed.is_empty() {
-        let exposed = some_of(&order.exposed);
+    page.append(render::report("Plan", &plan.resources, names));
+    if !exposed.is_empty() {
+        let exposed = some_of(exposed);
         page.gap().line(YELLOW, "warning: ").then(
             PLAIN,
             format_args!("between these writes a mix of old and new documents may be enforced on {exposed}: `undrift pause` first"),
         );
     }
-    if args.preview_only {
-        console.answer(result(false), &page);
-        return Ok(render::exit(&plan.resources).max(Exit::Drift));
-    }
+    page
+}
+
+/// `2 documents and 1 deletion`.
+fn amount(edits: &[Edit]) -> String {
     let deleted = edits.iter().filter(|edit| edit.new.is_none()).count();
     let stored = count(edits.len() - deleted, "document");
-    let amount = if deleted == 0 { stored } else { format!("{stored} and {}", count(deleted, "deletion")) };
-    console.confirm(page, &format!("Push {amount} to {}?", session.place()), args.consent)?;
-    store.write(&session, console, &order).await?;
-    console.answer(result(true), &Page::of(GREEN.bold(), format_args!("Pushed {amount}.")));
-    Ok(Exit::Well)
+    if deleted == 0 { stored } else { format!("{stored} and {}", count(deleted, "deletion")) }
 }
 
 pub async fn pull(context: &Context, args: Pull) -> Result<Exit> {
@@ -138,11 +161,11 @@ pub async fn pull(context: &Context, args: Pull) -> Result<Exit> {
     }
     if !edits.is_empty() {
         let question = format!("Write {} from {}?", count(edits.len(), "file"), session.place());
-        console.confirm(diff::page(session.prefix(), &edits), &question, args.consent)?;
+        console.confirm(edits::page(session.prefix(), &edits), &question, args.consent)?;
         folder::save(&edits)?;
     }
 
-    let mut page = diff::page(session.prefix(), &kept);
+    let mut page = edits::page(session.prefix(), &kept);
     page.line(
         BOLD,
         format_args!("Pulled {} of {}.", edits.len(), count(store.parameters.len(), "stored document")),
@@ -154,6 +177,6 @@ pub async fn pull(context: &Context, args: Pull) -> Result<Exit> {
             format_args!(" Kept {files} with other text, shown above: --overwrite takes the stored one."),
         );
     }
-    console.answer(json!({"documents": diff::json(&edits), "kept": diff::json(&kept)}), &page);
+    console.answer(json!({"documents": edits::json(&edits), "kept": edits::json(&kept)}), &page);
     Ok(exit.max(Exit::Drift.when(!kept.is_empty())))
 }

@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use serde::Serialize;
 use walkdir::WalkDir;
 
-use super::diff::Edit;
+use super::edits::Edit;
 use super::page::count;
 use super::session::Context;
 use crate::declare::{Documents, Place, file_path, parameter_name, to_stored, validate};

@@ -11,7 +11,7 @@ use super::args::Import;
 use super::folder::{self, Folder};
 use super::page::{BOLD, DIM, Page, count, some_of};
 use super::session::{Context, Session};
-use super::{Exit, diff};
+use super::{Exit, edits};
 use crate::aws::{Failure, Fault, Selection};
 use crate::declare::{Imported, import_cluster, import_instance};
 use crate::model::{Field, Instance, Kind, Target, Value, tags_of};
@@ -67,14 +67,14 @@ pub async fn import(context: &Context, args: Import) -> Result<Exit> {
     let mut page = Page::of(BOLD, format_args!("Imported {amount} from {}.", session.place()));
     if !edits.is_empty() {
         console.confirm(
-            diff::page(session.prefix(), &edits),
+            edits::page(session.prefix(), &edits),
             &format!("Write {amount} to {dir}?"),
             args.consent,
         )?;
         folder::save(&edits)?;
         page.line(DIM, format_args!("Next: `undrift plan --dir {dir}`, then `undrift push {dir}`."));
     }
-    console.answer(json!({"documents": diff::json(&edits), "skipped": skipped, "refused": refused}), &page);
+    console.answer(json!({"documents": edits::json(&edits), "skipped": skipped, "refused": refused}), &page);
     Ok(Exit::Error.when(!refused.is_empty()))
 }
 

@@ -3,7 +3,7 @@
 // What the commands stand on.
 mod args;
 mod console;
-mod diff;
+mod edits;
 mod folder;
 mod order;
 mod page;

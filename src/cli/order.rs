@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::diff::{Edit, parsed};
+use super::edits::{Edit, parsed};
 use crate::declare::{ClusterDeclaration, Documents, Place, to_stored};
 use crate::model::{Declaration, Mode, Origin, Path, Restart, State, Tags, Target, Value, digest, tags_of};
 

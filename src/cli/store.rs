@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 
 use super::console::Console;
-use super::diff::Edit;
+use super::edits::Edit;
 use super::order::{Fleet, Order, bridged, order};
 use super::page::count;
 use super::session::Session;
