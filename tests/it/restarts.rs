@@ -163,6 +163,15 @@ async fn no_restart_comes_while_cloudformation_waits_on_the_instance() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_instance_that_has_outlived_its_stack_is_restarted() {
+    let instance = Instance::new(ID)
+        .tagged("aws:cloudformation:stack-id", &StackResource::instance("app", "Server", ID, "").stack_id())
+        .tagged("aws:cloudformation:logical-id", "Server");
+    let world = World::new().keeping(instance, RESIZE);
+    assert_eq!(actions(&world.sweep().await), CYCLE);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_value_that_will_not_start_is_put_back_and_halts_restarts_until_resume() {
     for shortage in [NoCapacity::Refuse, NoCapacity::FallBack] {
         let other = instance_id(2);
