@@ -1,4 +1,4 @@
-//! Every call to AWS: one file a service. No SDK type gets past this module.
+//! Every call to AWS. No SDK type but `SdkConfig` gets past this module.
 
 mod api;
 mod cloudformation;
@@ -7,16 +7,17 @@ mod ec2;
 mod ec2_write;
 mod eks;
 mod failure;
+mod function_config;
 mod health;
 mod https;
 mod iam;
-mod lambda;
-mod operator;
+mod operator_config;
 mod pace;
 mod sns;
 mod sqs;
 mod ssm;
 mod store;
+mod sts;
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
@@ -36,8 +37,8 @@ use jiff::Timestamp;
 pub use self::api::Api;
 pub use self::ec2::Selection;
 pub use self::failure::{Failure, Fault};
-pub use self::lambda::function_config;
-pub use self::operator::operator_config;
+pub use self::function_config::function_config;
+pub use self::operator_config::operator_config;
 pub use self::pace::{POLLERS, Pace};
 pub use self::sns::Notification;
 pub use self::ssm::{Parameter, Sealing};

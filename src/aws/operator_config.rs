@@ -1,4 +1,4 @@
-//! The SDK's configuration at an operator's desk, and who the operator is.
+//! The SDK's configuration at an operator's desk.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
 use aws_smithy_http_client::{Builder, Connector};
 
-use super::{Api, Aws, Failure, SdkConfig};
+use super::SdkConfig;
 
 /// The SDK's whole default chain: variables, profiles, SSO and credential processes, which get
 /// `patience` to answer. A `profile` is the only source of credentials, as in the AWS CLI.
@@ -55,13 +55,4 @@ pub async fn operator_config(
         .with_use_dual_stack(found.use_dual_stack());
     let keys = ProfileFileCredentialsProvider::builder().configure(&providers).profile_name(profile).build();
     Ok(loader().profile_name(profile).credentials_provider(keys).load().await)
-}
-
-impl Aws {
-    /// The caller's account and ARN.
-    pub async fn caller(&self) -> Result<(String, String), Failure> {
-        let request = aws_sdk_sts::Client::new(&self.shared.config).get_caller_identity();
-        let output = self.call(Api::GetCallerIdentity, || request.clone().send()).await?;
-        Ok((output.account.unwrap_or_default(), output.arn.unwrap_or_default()))
-    }
 }
