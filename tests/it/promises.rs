@@ -1,4 +1,4 @@
-//! docs/promises.md names only tests that exist.
+//! The docs name only tests and files that exist.
 
 use std::path::Path;
 
@@ -22,4 +22,13 @@ fn each_promise_names_tests_and_each_of_them_exists() {
         assert!(!named.is_empty(), "{promise}");
         named.into_iter().for_each(|test| assert!(exists(test), "{test:?} does not exist"));
     }
+}
+
+#[test]
+fn every_file_that_the_architecture_page_names_exists() {
+    let quoted = include_str!("../../docs/architecture.md").split('`').skip(1).step_by(2);
+    let files = Vec::from_iter(quoted.filter(|text| text.starts_with("src/") || text.starts_with("tests/")));
+    let is_missing = |file: &&&str| !std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(file).exists();
+    assert!(files.len() > 10);
+    assert_eq!(files.iter().find(is_missing), None);
 }
