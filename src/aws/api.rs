@@ -18,28 +18,29 @@ macro_rules! apis {
 
 #[derive(PartialEq)]
 enum User {
-    Both,
+    /// The CLI makes most of these calls too.
+    Function,
     Cli,
 }
 
 apis! {
-    Both "ec2":
+    Function "ec2":
         DescribeInstances DescribeInstanceAttribute DescribeInstanceCreditSpecifications
         DescribeIamInstanceProfileAssociations DescribeSecurityGroups DescribeInstanceTypes
         CreateTags DeleteTags ModifyInstanceAttribute ModifyNetworkInterfaceAttribute
         ModifyInstanceMetadataOptions ModifyInstanceCreditSpecification ModifyInstanceMaintenanceOptions
         MonitorInstances UnmonitorInstances AssociateIamInstanceProfile DisassociateIamInstanceProfile
         ReplaceIamInstanceProfileAssociation StopInstances StartInstances;
-    Both "eks":
+    Function "eks":
         ListClusters ListAccessEntries DescribeAccessEntry ListAssociatedAccessPolicies
         CreateAccessEntry UpdateAccessEntry DeleteAccessEntry AssociateAccessPolicy
         DisassociateAccessPolicy TagResource UntagResource;
-    Both "ssm": GetParameters GetParametersByPath;
-    Both "sqs": SendMessageBatch ChangeMessageVisibility;
-    Both "dynamodb": BatchGetItem BatchWriteItem PutItem DeleteItem Query;
-    Both "sns": Publish;
-    Both "iam": ListRoles ListUsers;
-    Both "cloudformation": DescribeStackResource;
+    Function "ssm": GetParameters GetParametersByPath;
+    Function "sqs": SendMessageBatch ChangeMessageVisibility;
+    Function "dynamodb": BatchGetItem BatchWriteItem PutItem DeleteItem Query;
+    Function "sns": Publish;
+    Function "iam": ListRoles ListUsers;
+    Function "cloudformation": DescribeStackResource;
     Cli "sts": GetCallerIdentity;
     Cli "ssm": DescribeParameters PutParameter DeleteParameter;
     Cli "sqs": GetQueueAttributes;

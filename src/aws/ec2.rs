@@ -14,7 +14,7 @@ use crate::model::{Field, Instance, InstanceType, Path, Power, Secret, State, Tr
 const PAGE: i32 = 250;
 
 /// EC2 takes no more filter values in one call.
-const FILTER_VALUES: usize = 200;
+pub const FILTER_VALUES: usize = 200;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Selection<'a> {

@@ -35,7 +35,7 @@ pub use aws_types::SdkConfig;
 use jiff::Timestamp;
 
 pub use self::api::Api;
-pub use self::ec2::Selection;
+pub use self::ec2::{FILTER_VALUES, Selection};
 pub use self::failure::{Failure, Fault};
 pub use self::function_config::function_config;
 pub use self::operator_config::operator_config;

@@ -57,8 +57,8 @@ struct Account {
     owed: Cell<u32>,
     /// Set once the credit has run out, until the invocation settles.
     overdrawn: Cell<bool>,
-    /// Each call that waits its turn holds a clone.
-    line: Rc<()>,
+    /// Each call that waits to be admitted holds a clone.
+    waiters: Rc<()>,
     block: Mutex<Block>,
 }
 
@@ -155,7 +155,7 @@ impl Account {
             depth: spacing.mul_f64((share * size - 1.0).max(0.0)),
             owed: Cell::new(0),
             overdrawn: Cell::new(false),
-            line: Rc::default(),
+            waiters: Rc::default(),
             block: Mutex::default(),
         }
     }
@@ -168,11 +168,12 @@ impl Account {
         match pace {
             // What an event reserves and does not use is lost to the sweep.
             Pace::Urgent => self.credit.max(1),
-            // Each block is a write to the table. It grows only into the lead, where it delays no event.
+            // Each block is a write to the table. It grows only while the backlog is within the lead,
+            // and only where events have credit, so that no event's first call waits for it.
             Pace::Patient => {
                 let room = self.lead.saturating_sub(backlog).div_duration_f64(self.spacing) as u32;
-                let waiting = Rc::strong_count(&self.line) as u32 - 1;
-                self.calls_a_second().max(waiting.min(room))
+                let waiting = Rc::strong_count(&self.waiters) as u32 - 1;
+                self.calls_a_second().max(if self.credit > 0 { waiting.min(room) } else { 0 })
             }
             Pace::Alone => 1,
         }
@@ -180,6 +181,12 @@ impl Account {
 }
 
 impl Aws {
+    /// How many calls of `api` the share allows in `time`, over all invocations.
+    pub fn calls_in(&self, api: Api, time: Duration) -> usize {
+        let account = self.shared.pacer.account(api);
+        account.map_or(usize::MAX, |(_, account)| time.div_duration_f64(account.spacing) as usize)
+    }
+
     /// Returns when `api` may be called.
     pub(super) async fn admit(&self, api: Api) -> Result<(), Failure> {
         let Some((name, account)) = self.shared.pacer.account(api) else { return Ok(()) };
@@ -189,7 +196,7 @@ impl Aws {
         }
         account.overdrawn.set(true);
 
-        let _in_line = account.line.clone();
+        let _waiting = account.waiters.clone();
         // Held through the wait, so that a shard never has more than one block ahead of an event.
         let mut block = account.block.lock().await;
         let now = self.now();

@@ -19,7 +19,9 @@ use crate::model::{Target, digest};
 /// A sweep with no finished shard for this long is taken for dead.
 const STALLED: Duration = Duration::from_secs(45 * 60);
 
+/// How campaigns' names begin.
 pub(super) const SWEEP: &str = "sweep-";
+pub(super) const CHANGE: &str = "change-";
 
 impl Campaign {
     fn is_complete(&self) -> bool {
@@ -44,10 +46,10 @@ impl Run<'_> {
             .filter(|_| self.caller == Caller::Queue);
         let key = digest(format!("{} {}", ask.target, event.unwrap_or_else(|| self.aws.nonce())));
         let is_sweep = ask.target == Target::Sweep;
-        let campaign = format!("{}{key}", if is_sweep { SWEEP } else { "change-" });
+        let campaign = format!("{}{key}", if is_sweep { SWEEP } else { CHANGE });
         // Only a call whose record lost its ids has a caller. Its sweep leaves the event queue.
         if is_sweep && ask.prompt.actor.is_some() && ask.lagging && self.can_queue() {
-            self.look_again(ask.follow_up());
+            self.look_again(&ask, false);
             return None;
         }
         if is_sweep {

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
-
 use super::job::Ask;
 use super::ledger::{pauses_key, record_key};
 use super::run::Run;
@@ -12,7 +10,7 @@ use crate::declare::DocumentError;
 use crate::model::{Change, Declaration, Reason, State, Status, Target};
 use crate::plan::{Pauses, Plan, Record, Verdict};
 
-/// No round of writes begins on reads older than this: the resources are read again first.
+/// Where reads are older than this, they are made once more before a round of writes.
 pub(super) const FRESH: Duration = Duration::from_secs(10);
 
 pub(super) struct Case {
@@ -25,9 +23,9 @@ pub(super) struct Case {
     /// What a finished restart came to.
     pub restarted: Vec<Change>,
     pub record: Record,
-    /// `None` where the table could not be read.
+    /// `None` where the record was not read, or could not be.
     pub kept: Option<Kept>,
-    /// The worst thing that befell a call for it.
+    /// What last befell a call for it. Running out of time outlasts any other fault.
     pub fault: Option<Fault>,
     pub retry: bool,
     pub look_again: bool,
@@ -116,6 +114,7 @@ impl Case {
     }
 
     /// Whether it is an instance that is unmanaged, or that one DescribeInstances shows to be in sync.
+    /// A restart under way is no matter: its polls and the tick ask for looks of their own.
     pub fn is_calm(&self) -> bool {
         matches!((&self.ask.target, &self.ending), (Target::Instance(_), None | Some((Status::Unmanaged, _))))
             && self.plan.drifts.is_empty()
@@ -128,11 +127,6 @@ pub(super) fn verdict(failure: &Failure) -> Verdict {
         Fault::OutOfTime => Verdict::Held(Reason::Busy, "time ran out before it was done".into()),
         _ => Verdict::Failed(failure.reason(), failure.to_string()),
     }
-}
-
-/// Runs these a few at a time, and gives their results in order.
-pub(super) async fn together<T>(futures: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
-    stream::iter(futures).buffered(12).collect().await
 }
 
 impl Run<'_> {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Checked;
-use super::case::{Case, together};
+use super::batch::together;
+use super::case::Case;
 use super::job::Ask;
 use super::news::Judged;
 use super::run::{Caller, Run};
@@ -32,7 +33,7 @@ impl Run<'_> {
             }
         } else if case.retry {
             self.faulted.borrow_mut().push(case.ask.clone());
-        } else if matches!(case.ask.target, Target::Instance(_) | Target::Entry { .. }) {
+        } else if case.ask.target.is_resource() {
             self.counted.set(self.counted.get() + 1);
         }
         self.closed.borrow_mut().push(case);
@@ -43,6 +44,10 @@ impl Run<'_> {
         for error in errors {
             if self.broken.borrow_mut().insert(error.name.clone()) {
                 let mut case = self.open_record(Ask::new(Target::Parameter(error.name.clone()))).await;
+                if case.kept.is_none() {
+                    // Nothing is announced without the record, so the next page tries again.
+                    self.broken.borrow_mut().remove(&error.name);
+                }
                 case.invalidate(error);
                 self.close(case);
             }
@@ -106,8 +111,9 @@ impl Run<'_> {
             && case.fault != Some(Fault::OutOfTime)
             && !case.ask.messages.is_empty();
         if !comes_back && (case.look_again || case.plan.holds(Reason::Settling)) {
-            let was_calm = case.is_calm() && case.kept.is_some();
-            self.look_again(Ask { was_calm, ..case.ask.follow_up() });
+            // What was announced is forgotten only by a save, which may yet fail.
+            let is_blank = case.kept.is_some() && case.record.announced.is_empty();
+            self.look_again(&case.ask, is_blank && case.is_calm());
         }
         let wake = case.plan.wake.filter(|_| self.can_queue())?;
         // A wake-up that is nearly due may be the very message that is being handled.

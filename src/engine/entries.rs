@@ -1,24 +1,30 @@
 //! The loop for access entries.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
-use super::case::{Case, FRESH, Ledger, together};
+use super::batch::together;
+use super::case::{Case, FRESH, Ledger};
 use super::cluster::Cluster;
 use super::job::Ask;
 use super::lease::Writer;
 use super::ledger::lease_key;
 use super::library::Library;
 use super::run::Run;
-use crate::aws::{Failure, Fault};
+use crate::aws::{Api, Failure, Fault};
 use crate::model::{
     Entry, Field, Principal, Reason, Status, Target, Undeclared, digest, is_eks_managed, tags_of,
 };
 use crate::plan::{Birth, EntryFacts, entry_steps, hold_dependents, plan_entry, removes_admin};
 
-/// Read together.
+/// Read together, at two calls each.
 const GROUP: usize = 60;
-/// Written under one lease: at a few calls each, that is well within its time.
+/// Written under one lease, at about four calls each.
 const WRITTEN: usize = 8;
+/// Both are for the default share, which gives this many calls a minute. A smaller one takes fewer in
+/// proportion, or shards side by side would run out of time, or of lease, before they finished any.
+const CALLS_A_MINUTE: usize = 560;
 
 struct Subject {
     case: Case,
@@ -48,12 +54,17 @@ fn twin<'a>(arn: &str, mut others: impl Iterator<Item = &'a str>) -> Option<&'a 
 }
 
 impl Run<'_> {
+    fn in_proportion(&self, entries: usize) -> usize {
+        let calls = self.aws.calls_in(Api::DescribeAccessEntry, Duration::from_secs(60));
+        (entries * calls / CALLS_A_MINUTE).clamp(1, entries)
+    }
+
     pub async fn check_entries(&self, name: &str, asks: Vec<Ask>) {
-        for asks in asks.chunks(GROUP) {
+        for asks in asks.chunks(self.in_proportion(GROUP)) {
             // Most looks find nothing to write, so the lease is taken only once there is.
             let look = self.look_at_entries(name, asks).await;
             let again = self.mend_entries(name, look, None).await;
-            for asks in again.chunks(WRITTEN) {
+            for asks in again.chunks(self.in_proportion(WRITTEN)) {
                 match self.wait_for_lease(name).await {
                     Ok(Some(writer)) => drop(
                         self.mend_entries(name, self.look_at_entries(name, asks).await, Some(writer)).await,
@@ -217,9 +228,10 @@ impl Run<'_> {
             held => held,
         };
 
+        let most = if self.options.preview { usize::MAX } else { self.in_proportion(WRITTEN) };
         let mut again = Vec::new();
         for (position, mut subject) in writing.into_iter().enumerate() {
-            match (&cluster, writer.as_mut().filter(|_| position < WRITTEN || self.options.preview)) {
+            match (&cluster, writer.as_mut().filter(|_| position < most)) {
                 (Some(cluster), Some(writer)) => self.write_entry(cluster, writer, &mut subject).await,
                 _ => {
                     again.push(subject.case.ask);

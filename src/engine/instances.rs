@@ -1,24 +1,27 @@
 //! The loop for instances.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::case::{Case, FRESH, Ledger, together};
+use super::batch::{cut, together};
+use super::case::{Case, FRESH, Ledger};
 use super::job::Ask;
 use super::ledger::restarts_key;
 use super::library::Library;
 use super::restart::journal_of;
 use super::run::Run;
-use crate::aws::{Failure, Selection};
+use crate::aws::{Api, FILTER_VALUES, Failure, Selection};
 use crate::declare::Documents;
 use crate::model::{Declaration, Field, Instance, Power, Status, Value, tags_of};
 use crate::plan::{Drift, hold_instance_dependents, instance_steps, plan_instance, unknown_group_names};
 
-/// As many as one DescribeInstances takes.
-const DESCRIBED: usize = 200;
 /// Read in detail and decided together, so that a batch cut short has still got somewhere.
 const GROUP: usize = 25;
+/// A group has no more attributes than the share gives in this time. Even beside three other
+/// shards, it can then be read, read again and written within one invocation.
+const READING: Duration = Duration::from_millis(5200);
 /// Written together, with no further test of how old the reads are. At EC2's default share, ten
 /// calls of one kind take eight seconds.
 const ROUND: usize = 10;
@@ -50,7 +53,7 @@ pub(super) fn attributes(declaration: &Declaration) -> impl Iterator<Item = Fiel
 impl Run<'_> {
     pub async fn check_instances(&self, asks: Vec<Ask>) {
         let library = Library::open(self);
-        for asks in asks.chunks(DESCRIBED) {
+        for asks in asks.chunks(FILTER_VALUES) {
             if asks.iter().all(|ask| ask.was_calm) {
                 self.glance(asks, &library).await;
             } else {
@@ -74,12 +77,12 @@ impl Run<'_> {
         if subjects.iter().all(|subject| subject.case.is_calm()) {
             subjects.into_iter().for_each(|subject| self.close_subject(subject));
         } else {
-            self.mend_unrecalled(subjects, library).await;
+            self.recall_and_mend(subjects, library).await;
         }
     }
 
-    /// For instances that were read without their records.
-    pub async fn mend_unrecalled(&self, subjects: Vec<Subject>, library: &Library<'_>) {
+    /// For instances that were read without the ledger, which this reads first.
+    pub async fn recall_and_mend(&self, subjects: Vec<Subject>, library: &Library<'_>) {
         let asks = Vec::from_iter(subjects.iter().map(|subject| subject.case.ask.clone()));
         let ledger = self.read_ledger(&asks, restarts_key()).await;
         Box::pin(self.mend(Look::new(subjects, ledger, library))).await;
@@ -132,21 +135,24 @@ impl Run<'_> {
 
     /// Takes what a look found through to its end.
     async fn mend(&self, look: Look) {
-        let mut subjects = look.subjects.into_iter().peekable();
-        while subjects.peek().is_some() {
-            let mut group = Vec::from_iter(subjects.by_ref().take(GROUP));
+        let calls = self.aws.calls_in(Api::DescribeInstanceAttribute, READING);
+        let priced = look.subjects.into_iter().map(|subject| {
+            let cost = attributes(&subject.case.declaration).count();
+            (subject, cost)
+        });
+        for mut group in cut(priced, calls, GROUP) {
             self.decide(&mut group, &look.ledger).await;
-            let (mut writing, settled): (Vec<_>, _) = group
+            let (mut writing, others): (Vec<_>, _) = group
                 .into_iter()
                 .partition(|subject| subject.case.plan.has_writes() && !self.options.preview);
-            self.act(settled, &look.ledger, look.began).await;
+            self.act(others, &look.ledger, look.began).await;
             while !writing.is_empty() {
                 let round = Vec::from_iter(writing.drain(..writing.len().min(ROUND)));
                 if self.now() <= look.began + FRESH {
                     self.act(round, &look.ledger, look.began).await;
                     continue;
                 }
-                // However long these reads take, the round follows them, so that work always moves on.
+                // However long these reads take, the round follows them, or it might never be written.
                 let asks = Vec::from_iter(round.into_iter().map(|subject| subject.case.ask));
                 let mut again = self.look(&asks, &Library::open(self)).await;
                 self.decide(&mut again.subjects, &again.ledger).await;

@@ -1,5 +1,6 @@
 //! The loop that the function and the CLI share: read afresh, plan, brake, write, report.
 
+mod batch;
 mod births;
 mod brakes;
 mod campaign;

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::campaign::CHANGE;
 use super::job::{Ask, Job, Shard, Survey};
 use super::ledger::{
     HISTORY, LAST, Past, Pulse, Sweeps, pauses_key, pulse_key, restarts_key, sortable, sweeps_key,
@@ -84,7 +85,7 @@ impl Engine {
         let ask = Ask::new(target.clone());
         let job = match target {
             Target::Sweep => Job::Shard(Box::new(Shard {
-                campaign: format!("change-{}", self.aws.nonce()),
+                campaign: format!("{CHANGE}{}", self.aws.nonce()),
                 survey: Some(Survey::of(ask)),
                 ..Shard::default()
             })),

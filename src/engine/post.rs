@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::case::together;
+use super::batch::together;
 use super::job::{Ask, Job, Message};
 use super::ledger::{WAITS, sortable};
 use super::run::{Caller, Run};
-use crate::aws::{Failure, Key};
+use crate::aws::{FILTER_VALUES, Failure, Key};
 use crate::model::{Target, digest};
 use crate::plan::SETTLE;
 
@@ -21,16 +21,25 @@ pub(super) const HORIZON: Duration = Duration::from_secs(6 * 60);
 /// Lambda cuts a chain of self-sent messages at about 16. The ledger starts a new chain.
 pub(super) const MOST_HOPS: u32 = 12;
 
-/// As many as one DescribeInstances takes.
-const ASKS_A_MESSAGE: usize = 200;
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "Value")]
 pub(super) struct Letter {
     pub due: Timestamp,
     /// Whether it goes by the event queue.
     pub urgent: bool,
     #[serde(flatten)]
     pub job: Job,
+}
+
+/// A shard has an `urgent` of its own, so a stored letter can have that member twice. A derived
+/// reader would refuse it.
+impl TryFrom<Value> for Letter {
+    type Error = serde_json::Error;
+
+    fn try_from(stored: Value) -> Result<Self, Self::Error> {
+        let due = Timestamp::deserialize(&stored["due"])?;
+        Ok(Self { due, urgent: bool::deserialize(&stored["urgent"])?, job: Job::deserialize(stored)? })
+    }
 }
 
 /// The first multiple of `step` after `time`, so that every look asks for the same wake-up.
@@ -50,8 +59,8 @@ impl Run<'_> {
     }
 
     /// Asks for another look once reads have caught up.
-    pub fn look_again(&self, follow_up: Ask) {
-        self.ask_at(self.now() + SETTLE, follow_up);
+    pub fn look_again(&self, ask: &Ask, was_calm: bool) {
+        self.ask_at(self.now() + SETTLE, Ask { was_calm, ..ask.follow_up() });
     }
 
     pub fn hand_on(&self, asks: Vec<Ask>, delay: Duration) {
@@ -110,13 +119,13 @@ impl Run<'_> {
             };
             let key = Key::new(WAITS, format!("{}|{subject}", sortable(letter.due)));
             let days = self.now().duration_until(letter.due).as_hours().max(0) / 24 + 30;
-            self.closing.append(&key, letter, days.try_into().unwrap_or(u32::MAX)).await
+            self.closing.append(&key, &json!(letter), days.try_into().unwrap_or(u32::MAX)).await
         });
         together(puts).await.into_iter().collect()
     }
 }
 
-/// Joins the checks that fall due in the same second.
+/// Joins the checks that fall due in the same second, up to as many as one DescribeInstances takes.
 pub(super) fn bundle(letters: Vec<Letter>) -> Vec<Letter> {
     let mut bundled = Vec::new();
     let mut checks = BTreeMap::<_, (Timestamp, Vec<Ask>)>::new();
@@ -133,7 +142,7 @@ pub(super) fn bundle(letters: Vec<Letter>) -> Vec<Letter> {
     }
     for ((_, urgent), (due, asks)) in checks {
         let asks = Ask::merge(asks);
-        bundled.extend(asks.chunks(ASKS_A_MESSAGE).map(|asks| Letter {
+        bundled.extend(asks.chunks(FILTER_VALUES).map(|asks| Letter {
             due,
             urgent,
             job: Job::Check { asks: asks.to_vec() },

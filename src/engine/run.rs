@@ -150,7 +150,7 @@ impl<'a> Run<'a> {
                 continue;
             }
             match self.lead(&ask).await {
-                Ok(targets) if targets.is_empty() && ask.lagging => self.look_again(ask.follow_up()),
+                Ok(targets) if targets.is_empty() && ask.lagging => self.look_again(&ask, false),
                 Ok(targets) => resources.extend(targets.into_iter().map(|target| ask.about(target))),
                 Err(failure) => self.close(Case::failed(ask, &failure)),
             }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::batch::cut;
 use super::campaign::SWEEP;
 use super::job::{Ask, Job, Shard, Survey};
 use super::post::Letter;
@@ -26,21 +27,6 @@ struct Rest {
     survey: Option<(Survey, Duration)>,
     /// What stopped it, unless that was only time.
     failure: Option<Failure>,
-}
-
-/// Cuts asks into pieces of about `calls` calls.
-fn cut(asks: Vec<(Ask, usize)>, calls: usize) -> Vec<Vec<Ask>> {
-    let mut pieces: Vec<Vec<Ask>> = Vec::new();
-    let mut room = 0;
-    for (ask, cost) in asks {
-        if room < cost {
-            pieces.push(Vec::new());
-            room = calls.max(cost);
-        }
-        room -= cost;
-        pieces.last_mut().into_iter().for_each(|piece| piece.push(ask.clone()));
-    }
-    pieces
 }
 
 /// Spreads the two kinds evenly, so that the queue keeps EC2's share and EKS's both in use.
@@ -90,7 +76,8 @@ impl Run<'_> {
         let fans_out = self.can_queue() && self.aws.has_table();
         let mut costly = Costly::default();
         let stop = Box::pin(self.survey(&mut survey, fans_out.then_some(&mut costly))).await.err();
-        let (mut instances, mut entries) = (cut(costly.instances, EC2_CALLS), cut(costly.entries, EKS_CALLS));
+        let (mut instances, mut entries) =
+            (cut(costly.instances, EC2_CALLS, usize::MAX), cut(costly.entries, EKS_CALLS, usize::MAX));
         // A small account needs no other invocation.
         let first =
             |pieces: &mut Vec<Vec<Ask>>| Vec::from_iter(pieces.drain(..pieces.len().min(1)).flatten());

@@ -33,10 +33,6 @@ impl Looks {
     }
 }
 
-fn is_resource(target: &Target) -> bool {
-    matches!(target, Target::Instance(_) | Target::Entry { .. })
-}
-
 impl Engine {
     /// Whether a look has already seen the change of an event that was queued at `sent`.
     pub(super) fn has_seen(&self, ask: &Ask, sent: Timestamp) -> bool {
@@ -49,7 +45,7 @@ impl Engine {
 
     /// Spares the second look where the change came before `changed`, and reads have caught up since.
     pub(super) fn age(&self, ask: &mut Ask, changed: Timestamp) {
-        ask.lagging &= !is_resource(&ask.target) || self.aws.now() < changed + SETTLE;
+        ask.lagging &= !ask.target.is_resource() || self.aws.now() < changed + SETTLE;
     }
 }
 
@@ -61,7 +57,7 @@ impl Run<'_> {
             .into_iter()
             .any(|reason| case.plan.holds(reason));
         let is_whole = case.fault.is_none() && !case.retry && !is_undecided && case.ask.campaign.is_none();
-        if is_whole && case.ask.prompt.event.is_some() && is_resource(&case.ask.target) {
+        if is_whole && case.ask.prompt.event.is_some() && case.ask.target.is_resource() {
             let looks = &self.engine.looks;
             let lag = if case.look_again && self.can_queue() { Duration::ZERO } else { SETTLE };
             let until = looks.began.get() - lag;

@@ -123,7 +123,7 @@ impl Run<'_> {
             }
         }
         if !subjects.is_empty() {
-            self.mend_unrecalled(subjects, library).await;
+            self.recall_and_mend(subjects, library).await;
         }
         Ok(())
     }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::case::together;
+use super::batch::together;
 use super::findings::Digest;
 use super::ledger::{HISTORY, Past, campaign_key, sortable};
 use super::log::Metric;
 use super::news::Judged;
-use super::run::{Caller, Run};
+use super::run::Run;
 use crate::aws::{Failure, Key};
 use crate::model::{Outcome, Status};
 
@@ -51,7 +51,7 @@ impl Run<'_> {
                 (key, Past { time, operator: self.engine.operator.clone(), resource: report.clone() })
             }));
         // An operator needs no right to write in batches.
-        let written = if self.caller == Caller::Operator {
+        let written = if self.engine.operator.is_some() {
             together(items.iter().map(|(key, past)| self.closing.append(key, past, days)))
                 .await
                 .into_iter()

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::case::together;
+use super::batch::together;
 use super::job::Ask;
 use super::ledger::{Sweeps, WAITS, restarts_key, sortable, sweeps_key};
 use super::log::Metric;

@@ -27,6 +27,11 @@ pub enum Target {
 }
 
 impl Target {
+    /// Whether it is one instance or one access entry.
+    pub fn is_resource(&self) -> bool {
+        matches!(self, Self::Instance(_) | Self::Entry { .. })
+    }
+
     pub fn cluster(&self) -> Option<&str> {
         match self {
             Self::Cluster(cluster) | Self::Entry { cluster, .. } => Some(cluster),

@@ -1,5 +1,7 @@
 //! What the function makes of the messages that reach it.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use undrift::model::Status;
 use undrift::sandbox::{Effect, Entry, Fault, Instance, Queue, START, Stack, instance_id};
@@ -98,6 +100,24 @@ async fn what_only_the_second_look_finds_is_corrected_unless_it_is_paused() {
         assert_eq!(world.take_writes().len(), usize::from(!is_paused));
         assert_eq!(world.sandbox.take_notifications().len(), 1);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn drift_that_comes_back_is_news_though_the_first_look_could_not_record_its_going() {
+    let world = World::with(&[("Mode", "report")]).keeping(Instance::new(ID), TAGGED);
+    world.set_tag(ID, "env", "dev").await;
+    world.settle().await;
+    let outage = world.sandbox.inject(Fault::new(Effect::ServerError).on("PutItem"));
+    world.set_tag(ID, "env", "prod").await;
+    world.pump.run_for(Duration::from_secs(15)).await;
+    assert!(world.sandbox.hits(outage) > 0);
+    world.sandbox.clear_faults();
+    world.settle().await;
+    world.sandbox.take_notifications();
+
+    world.set_tag(ID, "env", "dev").await;
+    world.settle().await;
+    assert_eq!(world.sandbox.take_notifications().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,7 +7,7 @@ mod share;
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 use undrift::engine::Options;
 use undrift::model::Target;
@@ -128,10 +128,17 @@ async fn history_is_whole_though_the_table_takes_only_part_of_each_batch() {
 
 #[tokio::test(start_paused = true)]
 async fn an_operator_writes_history_with_no_right_to_batches() {
-    let world = weakened(Stack::default(), 3);
-    world.check("sweep", &Options::default()).await;
-    let calls = world.sandbox.take_calls();
-    assert_eq!((count(&calls, "dynamodb:BatchWriteItem"), puts(&calls, "history")), (0, 3));
+    for is_event in [false, true] {
+        let world = weakened(Stack::default(), 3);
+        if is_event {
+            let schedule = serde_json::from_str(include_str!("../../events/direct/schedule.json")).unwrap();
+            world.operator().handle(schedule, START + 2 * MINUTE).await.unwrap();
+        } else {
+            world.check("sweep", &Options::default()).await;
+        }
+        let calls = world.sandbox.take_calls();
+        assert_eq!((count(&calls, "dynamodb:BatchWriteItem"), puts(&calls, "history")), (0, 3));
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -220,6 +227,45 @@ async fn a_sweep_outlasts_its_invocations_within_its_share_and_ends_after_its_la
     assert!(calls.iter().all(|call| call.time < ended || call.service == "dynamodb"));
     let reads = count(&calls, "ec2:DescribeInstanceAttribute");
     assert!((300..330).contains(&reads), "{reads} reads");
+}
+
+#[tokio::test(start_paused = true)]
+async fn shards_whose_instances_have_all_drifted_get_through_the_smallest_share() {
+    let world = account(Stack::with(&[("ApiShare", "5")]), 75);
+    let fields = "disableApiTermination: true, disableApiStop: true, instanceInitiatedShutdownBehavior: stop";
+    world.declare("shared/all", &format!("{{match: {{instances: ['*']}}, instance: {{{fields}}}}}"));
+    world.pump.set_schedule(Schedule::Tick, true);
+    world.pump.fire(Schedule::Sweep);
+    world.pump.run_for(20 * MINUTE).await;
+    assert_eq!(swept(&world), [75]);
+    assert!(world.sandbox.instances().iter().all(|instance| instance.disable_api_stop));
+    assert_within_share(&world.sandbox.take_calls(), 0.05);
+}
+
+#[tokio::test(start_paused = true)]
+async fn shards_of_entries_get_through_the_smallest_share() {
+    let world = account(Stack::with(&[("ApiShare", "5")]), 0);
+    fleet::add_clusters(&world.sandbox, 5, 60);
+    let removed = (0..5).flat_map(|cluster| (0..8).map(move |entry| (format!("c{cluster}"), entry)));
+    removed.for_each(|(cluster, entry)| world.sandbox.remove_entry(&cluster, &fleet::principal(entry)));
+    world.pump.set_schedule(Schedule::Tick, true);
+    world.pump.fire(Schedule::Sweep);
+    world.pump.run_for(20 * MINUTE).await;
+    assert_eq!(swept(&world), [300]);
+    let calls = world.sandbox.take_calls();
+    assert_eq!(count(&calls, "eks:AssociateAccessPolicy"), 40);
+    assert_within_share(&calls, 0.05);
+}
+
+#[tokio::test(start_paused = true)]
+async fn shards_at_the_end_of_a_chain_go_on_through_the_ledger() {
+    let world = protected(Stack::default(), 130);
+    let last = json!({"undrift": 1, "hop": 12, "job": "check", "asks": [{"target": "sweep"}]});
+    world.sandbox.send(Queue::Sweep, &last.to_string());
+    assert_eq!(puts(&finish(&world).await, "wait"), 2);
+    world.pump.fire(Schedule::Tick);
+    assert_eq!(count(&finish(&world).await, "ec2:DescribeInstanceAttribute"), 70);
+    assert_eq!(swept(&world), [130]);
 }
 
 #[tokio::test(start_paused = true)]

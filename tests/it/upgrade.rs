@@ -113,3 +113,18 @@ async fn the_work_of_an_earlier_release_is_carried_to_its_end() {
         assert_eq!(world.take_log().into_iter().find(|line| line["level"] == "ERROR"), None, "{file:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiting_shard_that_has_the_member_urgent_twice_is_picked_up() {
+    let world = account();
+    world.declare("shared/all", TAGGED);
+    let data = r#"{"due":"2026-01-05T09:00:00Z","urgent":true,"job":"shard","campaign":"change-1","id":"a.0",
+        "asks":[{"target":"i-00000000000000001","campaign":"change-1"}],"survey":null,"urgent":true,"spent":0}"#;
+    world.sandbox.add_item(json!({
+        "pk": {"S": "wait"}, "sk": {"S": "2026-01-05T09:00:00.000Z|1"}, "v": {"N": "1"}, "rev": {"S": "1"},
+        "data": {"S": data}, "expires": {"N": "4000000000"},
+    }));
+    world.pump.fire(Schedule::Tick);
+    assert_eq!(actions(&world.settle().await), ["CreateTags"]);
+    assert!(world.pump.take_invocations().iter().all(|invocation| invocation.queue == Some(Queue::Event)));
+}
