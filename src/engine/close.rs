@@ -74,10 +74,11 @@ impl Run<'_> {
 
     async fn conclude(&self, judged: &mut [Judged]) {
         judged.iter().for_each(|it| self.tally(it));
+        // First, since a case whose message must come back asks for no other look.
+        together(judged.iter_mut().map(|it| self.keep_line(&mut it.case))).await;
         let wakes = Vec::from_iter(judged.iter().map(|it| self.follow(&it.case)));
-        let lines = together(judged.iter().map(|it| self.keep_line(&it.case)));
-        let (is_posted, is_announced, ..) =
-            tokio::join!(self.post(), self.announce(judged), self.chronicle(judged), lines);
+        let (is_posted, is_announced, ()) =
+            tokio::join!(self.post(), self.announce(judged), self.chronicle(judged));
         if is_posted && is_announced {
             judged.iter().for_each(|it| self.note_look(&it.case));
         }

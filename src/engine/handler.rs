@@ -16,6 +16,9 @@ use super::run::{Done, Run};
 use super::{Engine, Options};
 use crate::aws::{Aws, Item, Pace};
 
+/// Kept back from work, for reporting it and handing on the rest.
+const RESERVE: Duration = Duration::from_secs(15);
+
 impl Engine {
     /// Answers an SQS batch with its failed messages, and any other event with a report.
     pub async fn handle(&self, payload: Value, deadline: Timestamp) -> Result<Value, String> {
@@ -58,7 +61,9 @@ impl Engine {
     async fn serve(&self, intake: Intake, deadline: Timestamp) -> Done {
         let Intake { queued, has_events, hop, mut asks, shards, ticks } = intake;
         let options = Options::default();
-        let begin = |pace| Run::for_function(self, &options, deadline, pace, hop, queued);
+        // One for all its runs, or each would eat into what the last had kept back.
+        let reserve = RESERVE.min(self.aws.until(deadline).time_left() / 4);
+        let begin = |pace| Run::for_function(self, &options, (deadline, reserve), pace, hop, queued);
 
         let run = begin(Pace::Urgent);
         if !ticks.is_empty() {

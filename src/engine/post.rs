@@ -86,8 +86,11 @@ impl Run<'_> {
         let (far, near): (Vec<_>, _) = letters.into_iter().partition(|letter| letter.due > horizon);
         let near = bundle(near);
         let (near, far) = if self.hop < MOST_HOPS { (near, far) } else { (Vec::new(), [near, far].concat()) };
-        let (sent, stored) = tokio::join!(self.send(near), self.store(far));
-        let result = sent.and(stored);
+        let result = match self.store(far).await {
+            // The messages behind these come back. If each try sent something, they would multiply.
+            Err(failure) if self.caller == Caller::Queue => Err(failure),
+            stored => self.send(near).await.and(stored),
+        };
         if let Err(failure) = &result {
             self.engine.complain("work could not be handed on", failure);
             self.fail(&behind);

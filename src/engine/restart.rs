@@ -101,7 +101,7 @@ impl Run<'_> {
     }
 
     /// Keeps an instance in the line for as long as it waits its turn to restart.
-    pub async fn keep_line(&self, case: &Case) {
+    pub async fn keep_line(&self, case: &mut Case) {
         let is_waiting = |drift: &Drift| {
             drift.needs_stop() && (drift.is_held(Reason::Busy) || drift.is_held(Reason::RestartsHalted))
         };
@@ -115,6 +115,7 @@ impl Run<'_> {
             _ => Ok(()),
         };
         if result.is_err() {
+            case.retry = true;
             self.faulted.borrow_mut().push(case.ask.clone());
         }
     }

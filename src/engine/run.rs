@@ -17,9 +17,6 @@ use crate::aws::{Aws, Failure, Pace, Selection, Stored};
 use crate::declare::Place;
 use crate::model::{InstanceType, Principal, Settings, Target};
 
-/// Kept back from work, for reporting it and handing on the rest.
-const RESERVE: Duration = Duration::from_secs(15);
-
 pub(super) struct Run<'a> {
     pub engine: &'a Engine,
     pub settings: &'a Settings,
@@ -108,13 +105,12 @@ impl<'a> Run<'a> {
     pub fn for_function(
         engine: &'a Engine,
         options: &'a Options<'a>,
-        deadline: Timestamp,
+        (deadline, reserve): (Timestamp, Duration),
         pace: Pace,
         hop: u32,
         queued: bool,
     ) -> Self {
         let aws = engine.aws.paced(pace);
-        let reserve = RESERVE.min(aws.until(deadline).time_left() / 4);
         Self {
             aws: aws.until(deadline - reserve),
             closing: aws.until(deadline - reserve / 8),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use undrift::model::Status;
-use undrift::sandbox::{Effect, Entry, Fault, Instance, Queue, START, Stack, instance_id};
+use undrift::sandbox::{Effect, Entry, Fault, Instance, Queue, START, Schedule, Stack, instance_id};
 
 use crate::shorthand::*;
 use crate::world::World;
@@ -132,6 +132,37 @@ async fn only_the_messages_that_failed_are_returned() {
         [state_change(ID).to_string(), "not JSON".into(), state_change(&other).to_string(), later_release];
     assert_eq!(failures(&world, &bodies).await, ["m0", "m1", "m3"]);
     assert_eq!(world.sandbox.instance(&other).tags["env"], "prod");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_does_not_multiply_while_its_long_wait_cannot_be_stored() {
+    let world = drifted();
+    world.operator().pause(&ID.parse().unwrap(), START + minutes(60), "incident").await.unwrap();
+    world.sandbox.inject(Fault::new(Effect::ServerError).on("PutItem"));
+    world.sandbox.put_event(state_change(ID));
+    world.pump.run_for(minutes(10)).await;
+    assert_eq!(world.sandbox.messages(Queue::Event).len(), 1);
+
+    world.sandbox.clear_faults();
+    world.pump.set_schedule(Schedule::Tick, true);
+    world.pump.run_for(minutes(60)).await;
+    assert_eq!(actions(&world.take_writes()), ["CreateTags"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_of_slow_edits_keeps_its_last_seconds_for_handing_on() {
+    let world = drifted();
+    for n in 0..10 {
+        world
+            .edit(&format!("shared/s{n}"), "{match: {instances: ['*']}, instance: {monitoring: false}}")
+            .await;
+    }
+    let events = Vec::from_iter(world.sandbox.take_events().iter().map(Value::to_string));
+    world.sandbox.inject(Fault::new(Effect::Delay(Duration::from_millis(4900))).on("ssm:*"));
+    world.sandbox.inject(Fault::new(Effect::Delay(Duration::from_millis(4900))).on("ec2:*"));
+    assert_eq!(failures(&world, &events).await, NONE);
+    let seconds = world.sandbox.now().duration_since(START).as_secs();
+    assert!((100..110).contains(&seconds), "it ended after {seconds} s of 120");
 }
 
 #[tokio::test(start_paused = true)]
