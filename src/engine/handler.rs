@@ -78,8 +78,13 @@ impl Engine {
         }
         let closing = self.aws.until(deadline - Duration::from_secs(2)).paced(Pace::Urgent);
         if shards.is_empty() {
-            // Reporting draws on no bucket, so the calls are paid for meanwhile.
-            return tokio::join!(run.finish(), self.pulse(has_events, &closing), closing.settle()).0;
+            // Reporting draws on no bucket, so the calls are paid for meanwhile. These two take turns,
+            // since after a cold start each call at once costs a TLS handshake.
+            let upkeep = async {
+                self.pulse(has_events, &closing).await;
+                closing.settle().await;
+            };
+            return tokio::join!(run.finish(), upkeep).0;
         }
 
         let (mut done, ()) = tokio::join!(run.finish(), self.pulse(has_events, &closing));
