@@ -52,7 +52,9 @@ GUARDS = {
         ["crashes::a_policy_swap", HISTORIES],
     ),
     "re-check": Removal(
-        "src/engine/post.rs", {"self.ask_at(self.now() + SETTLE, Ask { was_calm, ..ask.follow_up() });": ""}, [HISTORIES]
+        "src/engine/post.rs",
+        {"self.ask_at(self.now() + SETTLE, Ask { was_calm, ..ask.follow_up() });": ""},
+        [HISTORIES],
     ),
     "fight": Removal(
         "src/engine/brakes.rs", {"record.slow(plan, &ask.prompt, now);": ""}, ["rivals::writes_per_hour"]
