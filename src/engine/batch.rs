@@ -7,6 +7,13 @@ pub(super) async fn together<T>(futures: impl IntoIterator<Item = impl Future<Ou
     stream::iter(futures).buffered(12).collect().await
 }
 
+/// Runs them all, though some fail, and gives the first failure.
+pub(super) async fn attempt_all<E>(
+    futures: impl IntoIterator<Item = impl Future<Output = Result<(), E>>>,
+) -> Result<(), E> {
+    together(futures).await.into_iter().collect()
+}
+
 /// Cuts items, each with the calls that it costs, into pieces of at most `calls` calls and `most`
 /// items. An item that costs more has a piece to itself.
 pub(super) fn cut<T>(items: impl IntoIterator<Item = (T, usize)>, calls: usize, most: usize) -> Vec<Vec<T>> {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::batch::together;
+use super::batch::attempt_all;
 use super::job::{Ask, Job, Message};
 use super::ledger::{WAITS, sortable};
 use super::run::{Caller, Run};
@@ -124,7 +124,7 @@ impl Run<'_> {
             let days = self.now().duration_until(letter.due).as_hours().max(0) / 24 + 30;
             self.closing.append(&key, &json!(letter), days.try_into().unwrap_or(u32::MAX)).await
         });
-        together(puts).await.into_iter().collect()
+        attempt_all(puts).await
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::batch::together;
+use super::batch::attempt_all;
 use super::findings::Digest;
 use super::ledger::{HISTORY, Past, campaign_key, sortable};
 use super::log::Metric;
@@ -52,10 +52,7 @@ impl Run<'_> {
             }));
         // An operator needs no right to write in batches.
         let written = if self.engine.operator.is_some() {
-            together(items.iter().map(|(key, past)| self.closing.append(key, past, days)))
-                .await
-                .into_iter()
-                .collect()
+            attempt_all(items.iter().map(|(key, past)| self.closing.append(key, past, days))).await
         } else {
             self.closing.append_all(&items, days).await
         };
@@ -91,11 +88,8 @@ impl Run<'_> {
     pub async fn publish(&self, digest: &Digest) -> Result<(), Failure> {
         let Some(topic) = &self.settings.topic_arn else { return Ok(()) };
         let notifications = digest.notifications(&self.engine.account, self.aws.region());
-        let sent =
-            together(notifications.iter().map(|notification| self.closing.publish(topic, notification)))
-                .await;
-        sent.into_iter()
-            .collect::<Result<(), _>>()
+        attempt_all(notifications.iter().map(|notification| self.closing.publish(topic, notification)))
+            .await
             .inspect_err(|failure| self.engine.complain("a finding could not be published", failure))
     }
 }

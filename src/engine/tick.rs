@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::batch::together;
+use super::batch::attempt_all;
 use super::job::Ask;
 use super::ledger::{Sweeps, WAITS, restarts_key, sortable, sweeps_key};
 use super::log::Metric;
@@ -78,10 +78,7 @@ impl Run<'_> {
             let letters =
                 letters.into_iter().map(|letter| Letter { urgent: letter.urgent && !is_crowd, ..letter });
             self.send(bundle(letters.collect())).await?;
-            together(keys.iter().map(|key| self.aws.remove(key)))
-                .await
-                .into_iter()
-                .collect::<Result<(), _>>()?;
+            attempt_all(keys.iter().map(|key| self.aws.remove(key))).await?;
             after = page.next;
             if after.is_none() {
                 break;

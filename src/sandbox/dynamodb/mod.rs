@@ -56,6 +56,13 @@ fn check_table(name: &str) -> Answer<()> {
     Ok(())
 }
 
+/// A batch's requests, by table.
+fn request_items(params: &Value) -> Answer<&Value> {
+    let tables = &params["RequestItems"];
+    tables.as_object().into_iter().flatten().try_for_each(|(table, _)| check_table(table))?;
+    Ok(tables)
+}
+
 fn read_moment(account: &Account, params: &Value) -> Timestamp {
     if params.flag("ConsistentRead") == Some(true) { LATEST } else { account.read_moment() }
 }
@@ -79,8 +86,7 @@ fn get(account: &Account, params: &Value, keys: &[Value]) -> Answer<Vec<Value>> 
 }
 
 fn batch_get(account: &Account, params: &Value) -> Answer {
-    params["RequestItems"].as_object().into_iter().flatten().try_for_each(|(table, _)| check_table(table))?;
-    let request = &params["RequestItems"][TABLE];
+    let request = &request_items(params)?[TABLE];
     let keys = request.list("Keys");
     require!((1..=100).contains(&keys.len()), _, "BatchGetItem takes 1 to 100 keys");
     let distinct = keys.iter().map(bare_key).collect::<Answer<BTreeSet<_>>>()?;
@@ -98,8 +104,7 @@ fn batch_get(account: &Account, params: &Value) -> Answer {
 
 /// One bad request refuses the whole batch. Past that, each stands alone.
 fn batch_write(account: &mut Account, params: &Value) -> Answer {
-    params["RequestItems"].as_object().into_iter().flatten().try_for_each(|(table, _)| check_table(table))?;
-    let requests = params["RequestItems"].list(TABLE);
+    let requests = request_items(params)?.list(TABLE);
     require!((1..=25).contains(&requests.len()), _, "BatchWriteItem takes 1 to 25 requests");
     let mut writes = Vec::new();
     for request in requests {
