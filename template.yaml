@@ -205,8 +205,11 @@ Resources:
                 Action:
                   - ec2:DescribeIamInstanceProfileAssociations
                   - ec2:DescribeInstanceCreditSpecifications
+                  - ec2:DescribeInstanceStatus
+                  - ec2:DescribeInstanceTypeOfferings
                   - ec2:DescribeInstanceTypes
                   - ec2:DescribeInstances
+                  - ec2:DescribeSecurityGroupVpcAssociations
                   - ec2:DescribeSecurityGroups
                   - eks:ListClusters
                 Resource: "*"
@@ -275,6 +278,7 @@ Resources:
                 Effect: Allow
                 Action:
                   - eks:CreateAccessEntry
+                  - eks:DescribeCluster
                   - eks:ListAccessEntries
                   - eks:TagResource
                 Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/*

@@ -27,12 +27,13 @@ apis! {
     Function "ec2":
         DescribeInstances DescribeInstanceAttribute DescribeInstanceCreditSpecifications
         DescribeIamInstanceProfileAssociations DescribeSecurityGroups DescribeInstanceTypes
+        DescribeInstanceStatus DescribeInstanceTypeOfferings DescribeSecurityGroupVpcAssociations
         CreateTags DeleteTags ModifyInstanceAttribute ModifyNetworkInterfaceAttribute
         ModifyInstanceMetadataOptions ModifyInstanceCreditSpecification ModifyInstanceMaintenanceOptions
         MonitorInstances UnmonitorInstances AssociateIamInstanceProfile DisassociateIamInstanceProfile
         ReplaceIamInstanceProfileAssociation StopInstances StartInstances;
     Function "eks":
-        ListClusters ListAccessEntries DescribeAccessEntry ListAssociatedAccessPolicies
+        ListClusters DescribeCluster ListAccessEntries DescribeAccessEntry ListAssociatedAccessPolicies
         CreateAccessEntry UpdateAccessEntry DeleteAccessEntry AssociateAccessPolicy
         DisassociateAccessPolicy TagResource UntagResource;
     Function "ssm": GetParameters GetParametersByPath;
@@ -42,6 +43,7 @@ apis! {
     Function "iam": ListRoles ListUsers;
     Function "cloudformation": DescribeStackResource;
     Cli "sts": GetCallerIdentity;
+    Cli "eks": ListAccessPolicies;
     Cli "ssm": DescribeParameters PutParameter DeleteParameter;
     Cli "sqs": GetQueueAttributes;
     Cli "cloudtrail": DescribeTrails GetTrailStatus;
