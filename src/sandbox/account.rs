@@ -19,6 +19,8 @@ pub struct Account {
     /// In a cell, so that a read can draw while it borrows what it lists.
     rng: RefCell<fastrand::Rng>,
     serial: u64,
+    /// The ARN of the identity whose call is being answered.
+    caller: String,
     /// Set while a write is to be checked and answered but leave no trace.
     pub pretending: bool,
     /// Answers to calls that carried an idempotency token.
@@ -46,13 +48,15 @@ impl Account {
             self.now = due;
             ec2::lifecycle::finish(self, &id, transition);
         }
+        self.eks.finish_updates(now);
         self.now = now;
     }
 
     /// Carries out a call. `depth` is that of any message it sends.
     pub fn answer(&mut self, call: &Call, depth: u32) -> Answer {
         let (action, params) = (call.action.as_str(), &call.params);
-        let token = matches!(action, "RunInstances" | "CreateAccessEntry")
+        self.caller.clone_from(&call.caller);
+        let token = matches!(action, "RunInstances" | "CreateAccessEntry" | "UpdateClusterConfig")
             .then(|| params.text("ClientToken").or(params.text("clientRequestToken")))
             .flatten()
             .map(|token| format!("{token} {call}"));
@@ -71,6 +75,13 @@ impl Account {
         .map_err(|refusal| refusal.in_dialect_of(&call.service))?;
         self.answered.extend(token.map(|token| (token, reply.clone())));
         Ok(reply)
+    }
+
+    /// Whether a KMS key's policy admits the caller.
+    pub fn caller_may_use(&self, key_arn: &str) -> bool {
+        let denies =
+            |(key, caller): &(String, String)| key == key_arn && (caller == "*" || *caller == self.caller);
+        !self.conditions.denied_keys.iter().any(denies)
     }
 
     pub fn chance(&self, probability: f64) -> bool {

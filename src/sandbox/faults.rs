@@ -1,14 +1,16 @@
 //! What can go wrong: faults that hit chosen calls, and conditions that hold for all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde_json::Value;
 use wildmatch::WildMatch;
 
 use super::account::Account;
+use super::ec2::lifecycle::retry_stuck;
 use super::wire::{Params, Refusal};
-use super::{Call, Sandbox};
+use super::{Call, Instance, Sandbox};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
@@ -20,6 +22,8 @@ pub enum Effect {
     Deny,
     /// HTTP 400 with this code and message.
     Fail { code: String, message: String },
+    /// HTTP 200 with this body, as a broken proxy might send. The call does not land.
+    Reply(String),
     /// The call arrives this much later, unless the caller has given up by then.
     Delay(Duration),
     /// The call lands at once and its reply comes this much later.
@@ -72,6 +76,25 @@ impl Effect {
     }
 }
 
+fn has_value(params: &Value, wanted: &str) -> bool {
+    match params {
+        Value::Object(members) => members.values().any(|member| has_value(member, wanted)),
+        Value::Array(items) => items.iter().any(|item| has_value(item, wanted)),
+        Value::String(text) => text == wanted,
+        other => wanted.parse::<Value>().is_ok_and(|wanted| wanted == *other),
+    }
+}
+
+fn has_name(params: &Value, wanted: &str) -> bool {
+    match params {
+        Value::Object(members) => {
+            members.iter().any(|(name, member)| name == wanted || has_name(member, wanted))
+        }
+        Value::Array(items) => items.iter().any(|item| has_name(item, wanted)),
+        _ => false,
+    }
+}
+
 type Predicate = Box<dyn Fn(&Call) -> bool + Send>;
 
 /// An effect and the calls that it hits: every call, until narrowed. Of several, the first injected wins.
@@ -99,6 +122,19 @@ impl Fault {
     pub fn when(mut self, predicate: impl Fn(&Call) -> bool + Send + 'static) -> Self {
         self.predicates.push(Box::new(predicate));
         self
+    }
+
+    /// Only calls that have this among their parameters, at any depth: as a value, or as a key of a map
+    /// such as EKS's tags.
+    pub fn carrying(self, value: &str) -> Self {
+        let value = value.to_owned();
+        self.when(move |call| has_value(&call.params, &value) || call.params["tags"].has(&value))
+    }
+
+    /// Only calls that have a parameter of this name, at any depth.
+    pub fn naming(self, name: &str) -> Self {
+        let name = name.to_owned();
+        self.when(move |call| has_name(&call.params, &name))
     }
 
     pub fn function_only(self) -> Self {
@@ -130,6 +166,16 @@ pub enum NoCapacity {
     FallBack,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StartFailure {
+    /// StartInstances fails with HTTP 500 and this code.
+    Refuse(String),
+    /// StartInstances succeeds, and the instance goes from pending back to stopped with this state reason.
+    FallBack(String),
+    /// StartInstances succeeds, and the instance is pending for as long as the condition holds.
+    StayPending,
+}
+
 /// The default is a perfect day.
 #[derive(Clone, Debug, Default)]
 pub struct Conditions {
@@ -145,6 +191,20 @@ pub struct Conditions {
     pub short_pages: bool,
     /// By instance type.
     pub no_capacity: BTreeMap<String, NoCapacity>,
+    /// By instance id, by instance type, or under `*` for every start. The narrowest key wins.
+    pub failing_starts: BTreeMap<String, StartFailure>,
+    /// The ids of instances that stay `stopping` unless the stop is forced, or `*` for all.
+    pub stuck_stops: BTreeSet<String>,
+    /// Pairs of a zone and an instance type that the zone does not offer.
+    pub withdrawn_types: BTreeSet<(String, String)>,
+    /// The only instance types that Outposts have capacity for.
+    pub outpost_types: BTreeSet<String>,
+    /// Zones whose instances cannot be reached. While there is one, instances cannot be listed either.
+    pub disrupted_zones: BTreeSet<String>,
+    /// Pairs of a KMS key's ARN and a caller, or `*`, that may not use the key for volumes or parameters.
+    pub denied_keys: BTreeSet<(String, String)>,
+    /// The queues' MaximumMessageSize in bytes, where it is less than SQS's own limit of 1 MiB.
+    pub largest_message: Option<usize>,
     /// The probability that the pump loses an event.
     pub event_loss: f64,
     /// The probability that it delivers one twice.
@@ -153,6 +213,18 @@ pub struct Conditions {
     pub event_delays: f64,
     /// A late delivery takes up to this long.
     pub longest_event_delay: Duration,
+}
+
+impl Conditions {
+    pub(super) fn start_failure(&self, instance: &Instance) -> Option<StartFailure> {
+        let keys = [&instance.id, &instance.instance_type, "*"];
+        keys.into_iter().find_map(|key| self.failing_starts.get(key).cloned()).or_else(|| {
+            Some(match self.no_capacity.get(&instance.instance_type)? {
+                NoCapacity::Refuse => StartFailure::Refuse("InsufficientInstanceCapacity".into()),
+                NoCapacity::FallBack => StartFailure::FallBack("Server.InsufficientInstanceCapacity".into()),
+            })
+        })
+    }
 }
 
 #[derive(Default)]
@@ -237,16 +309,22 @@ impl Sandbox {
     pub fn set_conditions(&self, change: impl FnOnce(&mut Conditions)) {
         let mut conditions = self.account().conditions.clone();
         change(&mut conditions);
-        self.account().conditions = conditions;
+        let mut account = self.account();
+        account.conditions = conditions;
+        retry_stuck(&mut account);
+        if account.ec2.is_changing() {
+            self.stir();
+        }
     }
 
     /// Ends every fault and restores the default conditions, but for latency and rate limits.
     pub fn clear_faults(&self) {
-        let mut account = self.account();
-        for fault in &mut account.faults.injected {
+        for fault in &mut self.account().faults.injected {
             fault.remaining = 0;
         }
-        let Conditions { latency, rate_limits, .. } = account.conditions;
-        account.conditions = Conditions { latency, rate_limits, ..Conditions::default() };
+        self.set_conditions(|conditions| {
+            let Conditions { latency, rate_limits, .. } = *conditions;
+            *conditions = Conditions { latency, rate_limits, ..Conditions::default() };
+        });
     }
 }

@@ -14,6 +14,11 @@ pub fn role_arn(name: &str) -> String {
     format!("arn:aws:iam::{ACCOUNT}:role/{name}")
 }
 
+/// The ARN of one of the account's KMS keys.
+pub fn key_arn(id: &str) -> String {
+    format!("arn:aws:kms:{REGION}:{ACCOUNT}:key/{id}")
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StackResource {
     pub stack_name: String,

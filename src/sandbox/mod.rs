@@ -105,12 +105,15 @@ use tokio::time::Instant;
 
 use account::Account;
 pub use call::{Call, Outcome};
+pub use ec2::catalog::instance_types;
 pub use ec2::instance::{
-    Association, Instance, Interface, MetadataOptions, PublicIp, State, instance_id, profile_arn,
+    Association, CapacityReservation, Check, CpuOptions, DEFAULT_VPC, Health, Host, Instance, Interface,
+    MetadataOptions, PlacementGroup, PublicIp, State, ZONES, instance_id, profile_arn,
 };
 pub use eks::entry::{Cluster, Entry, Scope, policy_arn};
-pub use faults::{Conditions, Effect, Fault, FaultId, NoCapacity};
-pub use lookups::{StackResource, Trail, role_arn};
+pub use eks::update::CLUSTER_UPDATE_TIME;
+pub use faults::{Conditions, Effect, Fault, FaultId, NoCapacity, StartFailure};
+pub use lookups::{StackResource, Trail, key_arn, role_arn};
 pub use pump::{Chains, Ending, Happening, Invocation, LOOP_LIMIT, Pump, Schedule};
 pub use sns::Notification;
 pub use sqs::{Message, Queue};

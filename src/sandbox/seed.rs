@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::dynamodb::item_key;
-use super::ec2::instance::{DEFAULT_VPC, Group};
+use super::ec2::compatibility::check_start;
+use super::ec2::groups::Group;
+use super::ec2::instance::DEFAULT_VPC;
 use super::eks::entry_key;
 use super::timeline::LATEST;
 use super::{
@@ -17,7 +19,7 @@ impl Sandbox {
     pub fn add_instance(&self, instance: Instance) {
         let ec2 = &mut self.account().ec2;
         for id in instance.interfaces.iter().flat_map(|interface| &interface.groups) {
-            let group = || Group { id: id.clone(), name: format!("group-{id}"), vpc: instance.vpc.clone() };
+            let group = || Group::new(id, &format!("group-{id}"), &instance.vpc);
             ec2.groups.entry(id.clone()).or_insert_with(group);
         }
         ec2.profiles.extend(instance.profile.iter().map(|profile| profile.arn.clone()));
@@ -42,10 +44,28 @@ impl Sandbox {
         self.add_instance(instance);
     }
 
+    /// Why the instance could not start as it is now configured, were it stopped. Injected failures do not count.
+    #[track_caller]
+    pub fn start_refusal(&self, id: &str) -> Option<String> {
+        let instance = self.instance(id);
+        let refusal = check_start(&self.account().conditions, &instance).err()?;
+        Some(format!("{}: {}", refusal.code, refusal.message))
+    }
+
     /// Adds a security group to the VPC that instances are in by default.
     pub fn add_group(&self, id: &str, name: &str) {
-        let group = Group { id: id.to_owned(), name: name.to_owned(), vpc: DEFAULT_VPC.to_owned() };
-        self.account().ec2.groups.insert(group.id.clone(), group);
+        self.add_group_in(id, name, DEFAULT_VPC);
+    }
+
+    pub fn add_group_in(&self, id: &str, name: &str, vpc: &str) {
+        self.account().ec2.groups.insert(id.to_owned(), Group::new(id, name, vpc));
+    }
+
+    /// Lets instances of another VPC use a group, as AssociateSecurityGroupVpc does.
+    #[track_caller]
+    pub fn associate_group(&self, id: &str, vpc: &str) {
+        let groups = &mut self.account().ec2.groups;
+        groups.get_mut(id).expect("the sandbox has no such group").associated_vpcs.insert(vpc.to_owned());
     }
 
     /// Adds an instance profile, whose name may have a path: `team/web`.

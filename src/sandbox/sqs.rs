@@ -82,7 +82,8 @@ impl Account {
 
 fn send(account: &mut Account, queue: Queue, params: &Value, depth: u32) -> Answer {
     let body = params.need("MessageBody")?;
-    require!((1..=LARGEST_BODY).contains(&body.len()), _, "A message must have 1 to {LARGEST_BODY} bytes.");
+    let most = account.conditions.largest_message.unwrap_or(LARGEST_BODY);
+    require!((1..=most).contains(&body.len()), _, "A message must have 1 to {most} bytes.");
     require!(
         body.chars().all(|c| matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..)),
         "InvalidMessageContents",

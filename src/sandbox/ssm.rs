@@ -20,6 +20,8 @@ pub struct Parameter {
     pub value: String,
     /// `String`, `StringList` or `SecureString`.
     pub kind: String,
+    /// The KMS key of a SecureString. Without one it is under the account's default key.
+    pub key_id: Option<String>,
     pub advanced: bool,
     /// Set by the store.
     pub version: u64,
@@ -29,7 +31,28 @@ pub struct Parameter {
 impl Parameter {
     pub fn new(name: &str, value: &str) -> Self {
         let (name, value) = (name.to_owned(), value.to_owned());
-        Self { name, value, kind: "String".into(), advanced: false, version: 1, modified: LONG_AGO }
+        Self {
+            name,
+            value,
+            kind: "String".into(),
+            key_id: None,
+            advanced: false,
+            version: 1,
+            modified: LONG_AGO,
+        }
+    }
+
+    /// Makes it a SecureString under this key.
+    pub fn secure(self, key_arn: &str) -> Self {
+        Self { kind: "SecureString".into(), key_id: Some(key_arn.to_owned()), ..self }
+    }
+
+    pub fn advanced(self) -> Self {
+        Self { advanced: true, ..self }
+    }
+
+    fn key(&self) -> Option<&str> {
+        (self.kind == "SecureString").then(|| self.key_id.as_deref().unwrap_or("alias/aws/ssm"))
     }
 
     /// The versions that are kept once this one follows `earlier`.
@@ -51,14 +74,20 @@ impl Parameter {
         })
     }
 
-    fn render(&self, params: &Value) -> Value {
+    /// A key that the caller may not use fails the whole call, and the message does not name the parameter.
+    fn render(&self, account: &Account, params: &Value) -> Answer {
         let sealed = self.kind == "SecureString" && params.flag("WithDecryption") != Some(true);
+        require!(
+            sealed || self.key().is_none_or(|key| account.caller_may_use(key)),
+            "AccessDeniedException",
+            "The ciphertext refers to a customer master key that does not exist, does not exist in this region, or you are not allowed to access. (Service: AWSKMS; Status Code: 400; Error Code: AccessDeniedException)"
+        );
         let mut reply = self.describe();
         reply["Value"] = match sealed {
             true => BASE64_STANDARD.encode(Sha256::digest(&self.value)).into(),
             false => self.value.as_str().into(),
         };
-        reply
+        Ok(reply)
     }
 }
 
@@ -96,7 +125,8 @@ fn get(account: &Account, params: &Value, selector: &str, moment: Timestamp) -> 
     let versions =
         account.parameters.at(name, moment).ok_or_else(|| Refusal::new("ParameterNotFound", ""))?;
     let found = versions.iter().rfind(|each| version.is_none_or(|wanted| each.version.to_string() == wanted));
-    let mut reply = found.ok_or_else(|| Refusal::new("ParameterVersionNotFound", ""))?.render(params);
+    let mut reply =
+        found.ok_or_else(|| Refusal::new("ParameterVersionNotFound", ""))?.render(account, params)?;
     reply["Selector"] = version.map(|version| format!(":{version}")).into();
     Ok(reply)
 }
@@ -124,7 +154,7 @@ fn list(
     params: &Value,
     (prefix, wanted): (&str, impl Fn(&str) -> bool),
     largest_page: usize,
-    render: impl Fn(&Parameter) -> Value,
+    render: impl Fn(&Parameter) -> Answer,
 ) -> Answer {
     let after =
         page_start(params.text("NextToken")).map_err(|e| Refusal::new("InvalidNextToken", e.message))?;
@@ -132,7 +162,7 @@ fn list(
     let all = account.parameters.under(prefix, &after, account.read_moment());
     let matching = all.filter(|(name, _)| wanted(&name[prefix.len()..]));
     let (page, token) = account.page(matching, &after, limit);
-    let page: Value = page.into_iter().filter_map(|versions| versions.last()).map(render).collect();
+    let page = page.into_iter().filter_map(|versions| versions.last()).map(render).collect::<Answer>()?;
     Ok(json!({"Parameters": page, "NextToken": token}))
 }
 
@@ -147,7 +177,9 @@ fn folder(path: &str) -> Answer<String> {
 
 fn get_by_path(account: &Account, params: &Value) -> Answer {
     let wanted = |rest: &str| params.flag("Recursive") == Some(true) || !rest.contains('/');
-    list(account, params, (&folder(params.need("Path")?)?, wanted), 10, |parameter| parameter.render(params))
+    list(account, params, (&folder(params.need("Path")?)?, wanted), 10, |parameter| {
+        parameter.render(account, params)
+    })
 }
 
 fn describe(account: &Account, params: &Value) -> Answer {
@@ -172,7 +204,8 @@ fn describe(account: &Account, params: &Value) -> Answer {
     list(account, params, (&prefix, wanted), 50, |parameter| {
         let mut reply = parameter.describe();
         reply["Tier"] = parameter.tier().into();
-        reply
+        reply["KeyId"] = parameter.key().into();
+        Ok(reply)
     })
 }
 
@@ -216,7 +249,15 @@ fn put(account: &mut Account, params: &Value) -> Answer {
         None => was_advanced,
     };
     require!(advanced || !was_advanced, _, "An advanced parameter can't be downgraded to the standard tier.");
-    let parameter = Parameter { kind, advanced, modified: account.now, ..Parameter::new(name, value) };
+    let key_id = params.text("KeyId").map(str::to_owned);
+    require!(key_id.is_none() || kind == "SecureString", _, "KeyId is only for SecureString parameters.");
+    let parameter =
+        Parameter { kind, key_id, advanced, modified: account.now, ..Parameter::new(name, value) };
+    require!(
+        parameter.key().is_none_or(|key| account.caller_may_use(key)),
+        "AccessDeniedException",
+        "The caller is not authorized to perform kms:Encrypt with the key."
+    );
     let (tier, most) = (parameter.tier(), if advanced { 8192 } else { 4096 });
     require!(value.len() <= most, _, "{tier} tier parameters support a maximum value of {most} characters.");
     let operation = if old.is_some() { "Update" } else { "Create" };

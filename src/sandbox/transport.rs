@@ -80,7 +80,7 @@ impl Line {
 
     async fn exchange(&self, request: http::Request<Bytes>) -> io::Result<http::Response<String>> {
         let service = wire::signed_for(&request).unwrap_or("an unsigned request");
-        let (action, answer) = match wire::decode(service, &request) {
+        let (action, (answer, fault)) = match wire::decode(service, &request) {
             Ok((action, params)) => {
                 let call = Call {
                     time: self.sandbox.now(),
@@ -97,13 +97,17 @@ impl Line {
                 };
                 (action, self.carry(call).await?)
             }
-            Err(refusal) => (String::new(), Err(refusal)),
+            Err(refusal) => (String::new(), (Err(refusal), None)),
         };
         let request_id = self.sandbox.account().uuid();
-        Ok(wire::encode(service, &action, answer, &request_id))
+        let mut response = wire::encode(service, &action, answer, &request_id);
+        if let Some(Effect::Reply(body)) = fault {
+            *response.body_mut() = body;
+        }
+        Ok(response)
     }
 
-    async fn carry(&self, mut call: Call) -> io::Result<Answer> {
+    async fn carry(&self, mut call: Call) -> io::Result<(Answer, Option<Effect>)> {
         let one_way = self.sandbox.account().conditions.latency / 2;
         wait(one_way).await;
         self.halt_if_killed().await;
@@ -131,7 +135,7 @@ impl Line {
         self.halt_if_killed().await;
         match fault {
             Some(Effect::DropReply) => Err(io::ErrorKind::ConnectionReset.into()),
-            _ => Ok(answer),
+            _ => Ok((answer, fault)),
         }
     }
 
@@ -143,6 +147,10 @@ impl Line {
     }
 
     fn land(&self, call: &mut Call) -> Answer {
+        if matches!(call.fault, Some(Effect::Reply(_))) {
+            call.outcome = Outcome::Ignored;
+            return Ok(serde_json::json!({}));
+        }
         let activity = *self.activity();
         let depth = activity.invocation.map_or(1, |_| activity.depth + 1);
         let mut account = self.sandbox.account();

@@ -1,15 +1,14 @@
 //! EC2's reads, with their filters and pages.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-use super::instance::{Group, Instance};
+use super::instance::{Instance, State};
 use super::{catalog, profiles, render};
-use crate::sandbox::ACCOUNT;
 use crate::sandbox::account::{Account, page_start};
 use crate::sandbox::wire::{Answer, Params, Refusal, require};
 
@@ -61,6 +60,7 @@ fn instance_values<'a>(instance: &'a Instance, name: &str) -> Vec<&'a str> {
         "instance-state-name" => vec![instance.state.name()],
         "instance-type" => vec![&instance.instance_type],
         "vpc-id" => vec![&instance.vpc],
+        "availability-zone" => vec![&instance.zone],
         "tag-key" => instance.tags.keys().map(String::as_str).collect(),
         "state" => instance.profile.iter().map(|profile| profile.state.as_str()).collect(),
         "instance.group-id" => interfaces.flat_map(|i| &i.groups).map(String::as_str).collect(),
@@ -115,6 +115,9 @@ impl<'a> Listing<'a> {
                 "InvalidParameterCombination",
                 "The parameter {ids} cannot be used with the parameter MaxResults"
             );
+            if ids == "InstanceId" {
+                self.account.ec2.require_all(&Vec::from_iter(named.iter().copied()), self.moment)?;
+            }
             let mut found = named.into_iter().map(find).collect::<Answer<Vec<_>>>()?;
             found.retain(|instance| self.accepts(instance));
             found.sort_by_key(|instance| &instance.id);
@@ -136,6 +139,7 @@ impl<'a> Listing<'a> {
 
 pub fn instances(account: &Account, params: &Value) -> Answer {
     let filters = [
+        "availability-zone",
         "instance-id",
         "instance-state-name",
         "instance-type",
@@ -179,7 +183,7 @@ pub fn attribute(account: &Account, params: &Value) -> Answer {
 /// Unless instances are named, only the unlimited ones are listed.
 pub fn credits(account: &Account, params: &Value) -> Answer {
     let credits = |instance: &Instance| match catalog::find(&instance.instance_type) {
-        Some(found) if found.burstable => instance.cpu_credits.clone(),
+        Some(found) if found.has("burstable") => instance.cpu_credits.clone(),
         _ => "standard".to_owned(),
     };
     require!(params.list("InstanceId").len() <= 1000, _, "At most 1000 instance IDs can be given.");
@@ -221,26 +225,55 @@ pub fn interfaces(account: &Account, params: &Value) -> Answer {
     Ok(json!({"networkInterfaceSet": set, "nextToken": token}))
 }
 
-pub fn groups(account: &Account, params: &Value) -> Answer {
-    let filters = Filters::new(params, &["group-id", "group-name", "vpc-id"])?;
-    let accepted = |group: &&Group| {
-        filters.accept(|name| match name {
-            "group-id" => vec![&group.id],
-            "group-name" => vec![&group.name],
-            _ => vec![&group.vpc],
+/// Only running instances are listed unless all are asked for, even when the call names others.
+pub fn status(account: &Account, params: &Value) -> Answer {
+    require!(params.list("InstanceId").len() <= 100, _, "At most 100 instance IDs can be given.");
+    let listing = Listing::new(account, params, &["availability-zone", "instance-state-name"])?;
+    let all = params.flag("IncludeAllInstances") == Some(true);
+    let listed = |instance: &Instance| all || instance.state == State::Running;
+    let (page, token) = listing.select("InstanceId", |id| account.ec2.find(id, listing.moment), listed)?;
+    let set: Value = page.into_iter().filter(|instance| listed(instance)).map(render::status).collect();
+    Ok(json!({"instanceStatusSet": set, "nextToken": token}))
+}
+
+pub fn volumes(account: &Account, params: &Value) -> Answer {
+    let listing = Listing::new(account, params, &["attachment.instance-id"])?;
+    let find = |id: &str| {
+        let mut instances = account.ec2.instances.under("", "", listing.moment).map(|(_, instance)| instance);
+        let missing = || Refusal::new("InvalidVolume.NotFound", format!("The volume '{id}' does not exist."));
+        instances
+            .find(|instance| render::volumes(instance).any(|volume| volume["volumeId"] == id))
+            .ok_or_else(missing)
+    };
+    let (page, token) = listing.select("VolumeId", find, |_| true)?;
+    let named = params.list("VolumeId");
+    let wanted = |volume: &Value| named.is_empty() || named.contains(&volume["volumeId"]);
+    let set: Value = page.into_iter().flat_map(render::volumes).filter(wanted).collect();
+    Ok(json!({"volumeSet": set, "nextToken": token}))
+}
+
+/// The account has the placement groups that its instances are in.
+pub fn placement_groups(account: &Account, params: &Value) -> Answer {
+    let filters = Filters::new(params, &["group-name", "strategy"])?;
+    let instances = account.ec2.instances.under("", "", account.read_moment());
+    let groups = instances.filter_map(|(_, instance)| instance.placement_group.as_ref());
+    let strategies: BTreeMap<_, _> =
+        groups.map(|group| (group.name.as_str(), group.strategy.as_str())).collect();
+    let named = params.texts("GroupName");
+    for name in &named {
+        require!(
+            strategies.contains_key(name),
+            "InvalidPlacementGroup.Unknown",
+            "The placement group '{name}' is unknown."
+        );
+    }
+    let set: Value = strategies
+        .into_iter()
+        .filter(|(name, _)| named.is_empty() || named.contains(name))
+        .filter(|&(name, strategy)| {
+            filters.accept(|filter| vec![if filter == "strategy" { strategy } else { name }])
         })
-    };
-    let named =
-        params.texts("GroupId").into_iter().map(|id| account.ec2.group(id)).collect::<Answer<Vec<_>>>()?;
-    let (page, token) = if named.is_empty() {
-        let after = page_start(params.text("NextToken"))?;
-        let all = account.ec2.groups.range(format!("{after}\0")..).map(|(_, group)| group).filter(accepted);
-        let limit = params.number("MaxResults", 5..=1000)?.unwrap_or(usize::MAX);
-        account.page(all.map(|group| (group.id.as_str(), group)), &after, limit)
-    } else {
-        (named.into_iter().filter(accepted).collect(), None)
-    };
-    let render =
-        |g: &Group| json!({"ownerId": ACCOUNT, "groupId": g.id, "groupName": g.name, "vpcId": g.vpc});
-    Ok(json!({"securityGroupInfo": page.into_iter().map(render).collect::<Value>(), "nextToken": token}))
+        .map(|(name, strategy)| json!({"groupName": name, "strategy": strategy, "state": "available"}))
+        .collect();
+    Ok(json!({"placementGroupSet": set}))
 }

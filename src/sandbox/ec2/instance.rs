@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use super::catalog::{self, InstanceType};
 use crate::sandbox::{ACCOUNT, LONG_AGO};
 
 pub const DEFAULT_VPC: &str = "vpc-00000000000000001";
 pub const DEFAULT_GROUP: &str = "sg-00000000000000001";
+pub const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
 
 /// A well-formed id for the nth instance of a test.
 pub fn instance_id(n: usize) -> String {
@@ -80,6 +82,37 @@ pub struct Instance {
     pub instance_store_root: bool,
     /// The service that operates the instance and alone may change it.
     pub managed_by: Option<String>,
+    /// `capacity-block` or `scheduled`. A Spot Instance has `spot` set instead.
+    pub lifecycle: Option<String>,
+    pub zone: String,
+    /// `default`, `dedicated` or `host`.
+    pub tenancy: String,
+    pub host: Option<Host>,
+    pub placement_group: Option<PlacementGroup>,
+    /// The reservation that the instance targets by its id.
+    pub capacity_reservation: Option<CapacityReservation>,
+    /// The ARN of the Outpost that the instance is on.
+    pub outpost: Option<String>,
+    /// The boot mode of the instance's image: `legacy-bios`, `uefi` or `uefi-preferred`.
+    pub boot_mode: Option<String>,
+    /// How the instance last booted: `legacy-bios` or `uefi`.
+    pub current_boot_mode: String,
+    /// Without these, the instance has its type's defaults.
+    pub cpu_options: Option<CpuOptions>,
+    pub enclaves: bool,
+    pub tpm: bool,
+    pub amd_sev_snp: bool,
+    /// The ARN of the KMS key that encrypts all of the instance's volumes.
+    pub kms_key: Option<String>,
+    /// Whether the operating system has NVMe drivers, which no call reveals.
+    pub nvme_drivers: bool,
+    /// Whether the operating system has the ENA driver, whatever `ena_support` claims.
+    pub ena_drivers: bool,
+    pub health: Health,
+    /// What `health` becomes after each start, once the instance has had time to boot.
+    pub health_after_start: Health,
+    /// Takes the place of `health_after_start` when the instance starts as one of these types.
+    pub health_as_type: BTreeMap<String, Health>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,6 +121,12 @@ pub struct Interface {
     pub groups: BTreeSet<String>,
     pub source_dest_check: bool,
     pub public_ip: Option<PublicIp>,
+    pub network_card: usize,
+    /// `interface`, `efa` or `efa-only`.
+    pub kind: String,
+    /// How many private IPv4 addresses it has besides the primary one.
+    pub secondary_addresses: usize,
+    pub ipv6_addresses: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,16 +156,60 @@ pub struct MetadataOptions {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group {
+pub struct Host {
     pub id: String,
+    /// The one instance family that the Dedicated Host runs, such as `m5`.
+    pub family: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlacementGroup {
     pub name: String,
-    pub vpc: String,
+    /// `cluster`, `partition` or `spread`.
+    pub strategy: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CpuOptions {
+    pub core_count: usize,
+    pub threads_per_core: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CapacityReservation {
+    pub id: String,
+    pub instance_type: String,
+}
+
+/// What an instance's status checks say while it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Ok,
+    Initializing,
+    /// This check fails and the others pass.
+    Impaired(Check),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    System,
+    Instance,
+    AttachedEbs,
 }
 
 impl Interface {
     pub fn new(id: &str) -> Self {
         let groups = [DEFAULT_GROUP.to_owned()].into();
-        Self { id: id.to_owned(), groups, source_dest_check: true, public_ip: None }
+        Self {
+            id: id.to_owned(),
+            groups,
+            source_dest_check: true,
+            public_ip: None,
+            network_card: 0,
+            kind: "interface".into(),
+            secondary_addresses: 0,
+            ipv6_addresses: 0,
+        }
     }
 }
 
@@ -171,7 +254,113 @@ impl Instance {
             hibernation: false,
             instance_store_root: false,
             managed_by: None,
+            lifecycle: None,
+            zone: ZONES[0].into(),
+            tenancy: "default".into(),
+            host: None,
+            placement_group: None,
+            capacity_reservation: None,
+            outpost: None,
+            boot_mode: None,
+            current_boot_mode: "legacy-bios".into(),
+            cpu_options: None,
+            enclaves: false,
+            tpm: false,
+            amd_sev_snp: false,
+            kms_key: None,
+            nvme_drivers: true,
+            ena_drivers: true,
+            health: Health::Ok,
+            health_after_start: Health::Ok,
+            health_as_type: BTreeMap::new(),
         }
+    }
+
+    pub(super) fn virtualization_type(&self) -> &'static str {
+        if self.kernel.is_some() { "paravirtual" } else { "hvm" }
+    }
+
+    /// The boot mode that the instance needs of a type. Only an image that prefers UEFI can do with either.
+    pub(super) fn boot_mode_on(&self, found: &InstanceType) -> &str {
+        match self.boot_mode.as_deref() {
+            Some("uefi-preferred") if found.boot_modes.contains(&"uefi") => "uefi",
+            Some("uefi-preferred") => "legacy-bios",
+            Some(mode) => mode,
+            None if self.architecture == "arm64" => "uefi",
+            None => &self.current_boot_mode,
+        }
+    }
+
+    /// Sets the type, with an architecture and a boot mode that fit it. Panics if the catalog lacks the type.
+    #[track_caller]
+    pub fn of_type(self, name: &str) -> Self {
+        let found = catalog::find(name).expect("the sandbox has no such instance type");
+        Self {
+            instance_type: name.to_owned(),
+            architecture: found.architecture().into(),
+            current_boot_mode: found.boot_modes[0].into(),
+            ..self
+        }
+    }
+
+    /// An m3.medium with a kernel and without ENA.
+    pub fn paravirtual(self) -> Self {
+        Self { kernel: Some("aki-00000001".into()), ena_support: false, ..self.of_type("m3.medium") }
+    }
+
+    pub fn in_zone(self, zone: &str) -> Self {
+        Self { zone: zone.to_owned(), ..self }
+    }
+
+    /// Puts the instance on a Dedicated Host for this instance family.
+    pub fn on_host(self, family: &str) -> Self {
+        let host = Host { id: self.id.replacen("i-", "h-", 1), family: family.to_owned() };
+        Self { tenancy: "host".into(), host: Some(host), ..self }
+    }
+
+    /// Puts the instance in a group with this strategy. The group for `cluster` is named `cluster-group`.
+    pub fn in_placement_group(self, strategy: &str) -> Self {
+        let group = PlacementGroup { name: format!("{strategy}-group"), strategy: strategy.to_owned() };
+        Self { placement_group: Some(group), ..self }
+    }
+
+    /// Adds interfaces until there are `count`.
+    pub fn with_interfaces(self, count: usize) -> Self {
+        (self.interfaces.len()..count).fold(self, |instance, _| instance.with_interface_on_card(0))
+    }
+
+    pub fn with_interface_on_card(mut self, network_card: usize) -> Self {
+        let id = format!("eni-{:02x}{}", 0x80 + self.interfaces.len(), self.id.get(4..).unwrap_or_default());
+        self.interfaces.push(Interface { network_card, ..Interface::new(&id) });
+        self
+    }
+
+    /// Makes the primary interface an Elastic Fabric Adapter.
+    pub fn with_efa(mut self) -> Self {
+        self.interfaces[0].kind = "efa".into();
+        self
+    }
+
+    /// Adds volumes until there are `count`.
+    pub fn with_volumes(mut self, count: usize) -> Self {
+        let names =
+            ('b'..='z').flat_map(|first| ('a'..='z').map(move |second| format!("/dev/xvd{first}{second}")));
+        for name in names {
+            if self.delete_on_termination.len() < count {
+                self.delete_on_termination.entry(name).or_insert(false);
+            }
+        }
+        self
+    }
+
+    pub fn encrypted_with(self, key_arn: &str) -> Self {
+        Self { kms_key: Some(key_arn.to_owned()), ..self }
+    }
+
+    /// Makes the instance status check fail after every start as this type.
+    pub fn impaired_as(mut self, instance_type: &str) -> Self {
+        self.health_as_type.insert(instance_type.to_owned(), Health::Impaired(Check::Instance));
+        self
     }
 
     pub fn tagged(mut self, key: &str, value: &str) -> Self {

@@ -1,19 +1,27 @@
 //! Launching, starting, stopping and terminating, and the time that changes take.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
-use super::instance::{Instance, State};
-use super::{begin, catalog, modify, profiles, render, require_state, save, tags};
-use crate::sandbox::NoCapacity;
+use super::instance::{Health, Instance, State};
+use super::{
+    begin, catalog, compatibility, groups, modify, profiles, render, require_state, save, schedule, tags,
+};
 use crate::sandbox::account::Account;
 use crate::sandbox::timeline::LATEST;
 use crate::sandbox::wire::{Answer, Params, Refusal, require};
+use crate::sandbox::{Conditions, StartFailure};
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Transition {
     Start,
-    FailedStart,
+    /// The instance goes back to stopped, with this code as its state reason.
+    FailedStart(String),
+    /// The status checks of a running instance stop initializing.
+    Boot,
     Stop,
+    ForcedStop,
     Termination,
     /// A terminated instance drops out of sight.
     Disappearance,
@@ -22,28 +30,81 @@ pub enum Transition {
 }
 
 impl Transition {
-    pub fn seconds(self) -> u64 {
-        match self {
+    pub fn duration(&self) -> Duration {
+        Duration::from_secs(match self {
             Self::Options => 2,
-            Self::Start | Self::FailedStart => 15,
-            Self::Stop | Self::Termination => 40,
+            Self::Start | Self::FailedStart(_) => 15,
+            Self::Stop | Self::ForcedStop | Self::Termination => 40,
+            Self::Boot => 120,
             Self::Disappearance => 3600,
+        })
+    }
+}
+
+/// How long EC2 may scrub a Mac's host after a stop, during which the instance cannot start.
+fn scrubbing_time(instance: &Instance) -> Option<Duration> {
+    match instance.architecture.as_str() {
+        "x86_64_mac" => Some(Duration::from_secs(50 * 60)),
+        "arm64_mac" => Some(Duration::from_secs(270 * 60)),
+        _ => None,
+    }
+}
+
+fn is_stuck(conditions: &Conditions, instance: &Instance, transition: &Transition) -> bool {
+    match (transition, instance.state) {
+        (Transition::Start, State::Pending) => {
+            conditions.start_failure(instance) == Some(StartFailure::StayPending)
         }
+        (Transition::Stop, State::Stopping) => {
+            [&instance.id, "*"].iter().any(|key| conditions.stuck_stops.contains(*key))
+        }
+        _ => false,
+    }
+}
+
+/// Gives each stuck start and stop another try, since the conditions have changed.
+pub fn retry_stuck(account: &mut Account) {
+    for (id, transition) in std::mem::take(&mut account.ec2.stuck) {
+        schedule(account, id, transition);
     }
 }
 
 pub fn finish(account: &mut Account, id: &str, transition: Transition) {
     let Some(mut instance) = account.ec2.instances.get(id).cloned() else { return };
+    if is_stuck(&account.conditions, &instance, &transition) {
+        account.ec2.stuck.insert(instance.id, transition);
+        return;
+    }
     match (transition, instance.state) {
         (Transition::Start, State::Pending) => {
             instance.state = State::Running;
+            instance.health = Health::Initializing;
+            if let Some(found) = catalog::find(&instance.instance_type) {
+                instance.current_boot_mode = instance.boot_mode_on(found).to_owned();
+            }
             settle_options(&mut instance);
+            // The boot that an earlier start began must not end this one.
+            account
+                .ec2
+                .transitions
+                .retain(|_, (other, earlier)| other != id || !matches!(earlier, Transition::Boot));
+            return begin(account, instance, Transition::Boot);
         }
-        (Transition::FailedStart, State::Pending) => {
+        (Transition::Boot, State::Running) if instance.health == Health::Initializing => {
+            instance.health = compatibility::health_after_boot(&instance);
+        }
+        (Transition::FailedStart(reason), State::Pending) => {
             instance.state = State::Stopped;
-            instance.state_reason = Some("Server.InsufficientInstanceCapacity".into());
+            instance.state_reason = Some(reason);
         }
-        (Transition::Stop, State::Stopping) => instance.state = State::Stopped,
+        (Transition::Stop | Transition::ForcedStop, State::Stopping) => {
+            instance.state = State::Stopped;
+            account.ec2.stuck.remove(id);
+            account
+                .ec2
+                .scrubbed
+                .extend(scrubbing_time(&instance).map(|time| (id.to_owned(), account.now + time)));
+        }
         (Transition::Termination, State::ShuttingDown) => {
             instance.state = State::Terminated;
             instance.interfaces.clear();
@@ -104,25 +165,21 @@ pub fn start(account: &Account, instance: &mut Instance) -> Answer<Option<Transi
         return Ok(None);
     }
     require_state(instance, &[State::Stopped])?;
-    let name = &instance.instance_type;
-    if let Some(found) = catalog::find(name) {
-        require!(
-            instance.ena_support || found.ena != "required",
-            "InvalidParameterCombination",
-            "Enhanced networking with the Elastic Network Adapter (ENA) is required for the '{name}' instance type."
-        );
-        require!(
-            !instance.ebs_optimized || found.ebs_optimized != "unsupported",
-            "Unsupported",
-            "The requested configuration is currently not supported: '{name}' cannot be EBS-optimized."
-        );
-    }
-    let transition = match account.conditions.no_capacity.get(name) {
-        Some(NoCapacity::Refuse) => {
-            return Err(Refusal::new("InsufficientInstanceCapacity", "Insufficient capacity.").status(500));
+    compatibility::check_start(&account.conditions, instance)?;
+    let scrubbing = account.ec2.scrubbed.get(&instance.id).is_some_and(|done| account.now < *done);
+    let key_denied = instance.kms_key.as_ref().is_some_and(|key| !account.caller_may_use(key));
+    let transition = match account.conditions.start_failure(instance) {
+        _ if scrubbing => {
+            let message = "The Dedicated Host is being scrubbed and has no capacity.";
+            return Err(Refusal::new("InsufficientHostCapacity", message).status(500));
         }
-        Some(NoCapacity::FallBack) => Transition::FailedStart,
-        None => Transition::Start,
+        Some(StartFailure::Refuse(code)) => {
+            return Err(Refusal::new(&code, "The instance could not be started.").status(500));
+        }
+        Some(StartFailure::FallBack(reason)) => Transition::FailedStart(reason),
+        // EC2 asks for the grant after it has answered, so neither the reply nor a dry run tells of a refusal.
+        _ if key_denied => Transition::FailedStart("Client.InvalidKMSKey.InvalidState".into()),
+        Some(StartFailure::StayPending) | None => Transition::Start,
     };
     instance.state = State::Pending;
     instance.state_reason = None;
@@ -146,6 +203,11 @@ pub fn stop(_: &Account, instance: &mut Instance) -> Answer<Option<Transition>> 
         "The instance '{id}' is a one-time Spot Instance or has no EBS root device, and cannot be stopped."
     );
     require!(
+        instance.lifecycle.as_deref() != Some("scheduled"),
+        "UnsupportedOperation",
+        "The instance '{id}' is a Scheduled Instance, and cannot be stopped."
+    );
+    require!(
         !instance.disable_api_stop,
         "OperationNotPermitted",
         "The instance '{id}' may not be stopped. Modify its 'disableApiStop' instance attribute and try again."
@@ -154,6 +216,11 @@ pub fn stop(_: &Account, instance: &mut Instance) -> Answer<Option<Transition>> 
     instance.state = State::Stopping;
     instance.state_reason = Some("Client.UserInitiatedShutdown".into());
     Ok(Some(Transition::Stop))
+}
+
+pub fn force_stop(account: &Account, instance: &mut Instance) -> Answer<Option<Transition>> {
+    stop(account, instance)?;
+    Ok((instance.state == State::Stopping).then_some(Transition::ForcedStop))
 }
 
 pub fn terminate(_: &Account, instance: &mut Instance) -> Answer<Option<Transition>> {
@@ -173,12 +240,9 @@ pub fn terminate(_: &Account, instance: &mut Instance) -> Answer<Option<Transiti
 
 fn launch(account: &Account, params: &Value) -> Answer<(Instance, Option<Transition>)> {
     let name = params.text("InstanceType").unwrap_or("m1.small");
-    let found =
-        catalog::find(name).ok_or_else(|| Refusal::invalid(format!("Invalid instance type '{name}'")))?;
+    require!(catalog::find(name).is_some(), _, "Invalid instance type '{name}'");
     let on = |value: Option<bool>| value == Some(true);
     let mut instance = Instance {
-        instance_type: name.to_owned(),
-        architecture: found.architecture.to_owned(),
         user_data: modify::user_data(params.text("UserData").unwrap_or_default())?,
         profile: params
             .has("IamInstanceProfile")
@@ -190,11 +254,11 @@ fn launch(account: &Account, params: &Value) -> Answer<(Instance, Option<Transit
         disable_api_stop: on(params.flag("DisableApiStop")),
         hibernation: on(params["HibernationOptions"].flag("Configured")),
         spot: params["InstanceMarketOptions"]["MarketType"] == "spot",
-        ..Instance::new(&account.new_id("i")).stopped()
+        ..Instance::new(&account.new_id("i")).of_type(name).stopped()
     };
     if params.has("SecurityGroupId") {
         instance.interfaces[0].groups =
-            modify::group_set(&account.ec2, &instance.vpc, &params.texts("SecurityGroupId"))?;
+            groups::requested(&account.ec2, &instance.vpc, &params.texts("SecurityGroupId"))?;
     }
     for tags in params.list("TagSpecification").iter().filter(|tags| tags["ResourceType"] == "instance") {
         tags::add(&mut instance, tags.list("Tag"))?;

@@ -1,7 +1,9 @@
 //! EC2: the dispatch of its calls, and how an instance is found and saved.
 
-mod catalog;
+pub mod catalog;
+pub mod compatibility;
 mod describe;
+pub mod groups;
 pub mod instance;
 pub mod lifecycle;
 mod modify;
@@ -10,7 +12,6 @@ mod render;
 mod tags;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -19,7 +20,8 @@ use super::account::Account;
 use super::timeline::{LATEST, Timeline};
 use super::wire::{Answer, Params, Refusal, require};
 use super::{ACCOUNT, REGION};
-use instance::{DEFAULT_GROUP, DEFAULT_VPC, Group, Instance, State};
+use groups::Group;
+use instance::{DEFAULT_GROUP, DEFAULT_VPC, Instance, State};
 use lifecycle::Transition;
 
 pub struct Ec2 {
@@ -31,11 +33,15 @@ pub struct Ec2 {
     owners: BTreeMap<String, String>,
     tag_versions: BTreeMap<String, u64>,
     transitions: BTreeMap<(Timestamp, u64), (String, Transition)>,
+    /// The starts and stops that a condition keeps from ending, by instance.
+    stuck: BTreeMap<String, Transition>,
+    /// When the host of each stopped Mac instance will have been scrubbed.
+    scrubbed: BTreeMap<String, Timestamp>,
 }
 
 impl Default for Ec2 {
     fn default() -> Self {
-        let group = Group { id: DEFAULT_GROUP.into(), name: "default".into(), vpc: DEFAULT_VPC.into() };
+        let group = Group::new(DEFAULT_GROUP, "default", DEFAULT_VPC);
         Self {
             instances: Timeline::default(),
             groups: [(group.id.clone(), group)].into(),
@@ -43,6 +49,8 @@ impl Default for Ec2 {
             owners: BTreeMap::new(),
             tag_versions: BTreeMap::new(),
             transitions: BTreeMap::new(),
+            stuck: BTreeMap::new(),
+            scrubbed: BTreeMap::new(),
         }
     }
 }
@@ -57,9 +65,12 @@ impl Ec2 {
         self.transitions.keys().next().map(|(due, _)| *due)
     }
 
-    /// Whether an instance is between states. One that only waits to drop out of sight is not.
+    /// Whether an instance is between states. One that only waits for its status checks, or to drop out
+    /// of sight, is not.
     pub fn is_changing(&self) -> bool {
-        self.transitions.values().any(|(_, transition)| !matches!(transition, Transition::Disappearance))
+        self.transitions
+            .values()
+            .any(|(_, transition)| !matches!(transition, Transition::Boot | Transition::Disappearance))
     }
 
     pub fn pop_due(&mut self, now: Timestamp) -> Option<(Timestamp, String, Transition)> {
@@ -76,6 +87,25 @@ impl Ec2 {
                 Refusal::new("InvalidInstanceID.Malformed", format!("Invalid id: \"{id}\""))
             }
         })
+    }
+
+    /// Refuses a call that names a malformed or unknown instance. The message names every unknown one.
+    fn require_all(&self, ids: &[&str], moment: Timestamp) -> Answer<()> {
+        let mut unknown = Vec::new();
+        for id in ids {
+            match self.find(id, moment) {
+                Ok(_) => {}
+                Err(refusal) if refusal.code.ends_with("NotFound") => unknown.push(*id),
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        require!(
+            unknown.len() < 2,
+            "InvalidInstanceID.NotFound",
+            "The instance IDs '{}' do not exist",
+            unknown.join(", ")
+        );
+        unknown.first().map_or(Ok(()), |id| self.find(id, moment).map(|_| ()))
     }
 
     /// A copy of an instance that the caller may change.
@@ -151,10 +181,38 @@ fn save(account: &mut Account, instance: Instance) {
 /// Saves an instance in a passing state, which `transition` will end.
 fn begin(account: &mut Account, instance: Instance, transition: Transition) {
     if !account.pretending {
-        let key = (account.now + Duration::from_secs(transition.seconds()), account.serial());
-        account.ec2.transitions.insert(key, (instance.id.clone(), transition));
+        schedule(account, instance.id.clone(), transition);
     }
     save(account, instance);
+}
+
+fn schedule(account: &mut Account, id: String, transition: Transition) {
+    let key = (account.now + transition.duration(), account.serial());
+    account.ec2.transitions.insert(key, (id, transition));
+}
+
+/// While a zone is disrupted, a call fails if it names an instance there, or lists instances without naming any.
+fn require_healthy_zones(account: &Account, action: &str, params: &Value) -> Answer<()> {
+    let disrupted = &account.conditions.disrupted_zones;
+    if disrupted.is_empty() {
+        return Ok(());
+    }
+    let mut ids = [params.texts("InstanceId"), params.texts("ResourceId")].concat();
+    ids.extend(params.text("InstanceId"));
+    ids.extend(params.list("InstanceCreditSpecification").iter().filter_map(|each| each.text("InstanceId")));
+    let parts = ["NetworkInterfaceId", "AssociationId"].into_iter().filter_map(|key| params.text(key));
+    ids.extend(parts.filter_map(|part| account.ec2.owners.get(part)).map(String::as_str));
+    let lists = matches!(
+        action,
+        "DescribeInstances" | "DescribeInstanceStatus" | "DescribeInstanceCreditSpecifications"
+    );
+    let mut named = ids.iter().filter_map(|id| account.ec2.instances.get(id));
+    if (lists && ids.is_empty()) || named.any(|instance| disrupted.contains(&instance.zone)) {
+        return Err(
+            Refusal::new("Unavailable", "The service is unavailable. Please try again shortly.").status(503)
+        );
+    }
+    Ok(())
 }
 
 fn done() -> Answer {
@@ -162,6 +220,7 @@ fn done() -> Answer {
 }
 
 pub fn answer(account: &mut Account, action: &str, params: &Value) -> Answer {
+    require_healthy_zones(account, action, params)?;
     let dry_run = params.flag("DryRun") == Some(true);
     account.pretending |= dry_run;
     let reply = match action {
@@ -170,7 +229,12 @@ pub fn answer(account: &mut Account, action: &str, params: &Value) -> Answer {
         "DescribeInstanceCreditSpecifications" => describe::credits(account, params),
         "DescribeIamInstanceProfileAssociations" => describe::associations(account, params),
         "DescribeNetworkInterfaces" => describe::interfaces(account, params),
-        "DescribeSecurityGroups" => describe::groups(account, params),
+        "DescribeSecurityGroups" => groups::describe(account, params),
+        "DescribeSecurityGroupVpcAssociations" => groups::vpc_associations(account, params),
+        "DescribeInstanceStatus" => describe::status(account, params),
+        "DescribeVolumes" => describe::volumes(account, params),
+        "DescribePlacementGroups" => describe::placement_groups(account, params),
+        "DescribeInstanceTypeOfferings" => catalog::offerings(account, params),
         "DescribeInstanceTypes" => catalog::describe(account, params),
         "ModifyInstanceAttribute" => modify::attribute(account, params),
         "ModifyNetworkInterfaceAttribute" => modify::interface(account, params),
@@ -186,6 +250,9 @@ pub fn answer(account: &mut Account, action: &str, params: &Value) -> Answer {
         "DisassociateIamInstanceProfile" => profiles::disassociate(account, params),
         "RunInstances" => lifecycle::run(account, params),
         "StartInstances" => lifecycle::change_all(account, params, lifecycle::start),
+        "StopInstances" if params.flag("Force") == Some(true) => {
+            lifecycle::change_all(account, params, lifecycle::force_stop)
+        }
         "StopInstances" => lifecycle::change_all(account, params, lifecycle::stop),
         "TerminateInstances" => lifecycle::change_all(account, params, lifecycle::terminate),
         _ => Err(Refusal::unknown(action)),

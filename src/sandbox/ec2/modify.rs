@@ -1,13 +1,11 @@
 //! Writes to an instance's attributes and options.
 
-use std::collections::BTreeSet;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::instance::{Instance, State};
 use super::lifecycle::Transition;
-use super::{Ec2, begin, catalog, done, render, require_state, save, tags};
+use super::{begin, catalog, compatibility, done, groups, render, require_state, save, tags};
 use crate::sandbox::account::Account;
 use crate::sandbox::timeline::LATEST;
 use crate::sandbox::wire::{Answer, Params, Refusal, require};
@@ -46,41 +44,11 @@ pub fn user_data(encoded: &str) -> Answer<Vec<u8>> {
     Ok(bytes)
 }
 
-pub fn group_set(ec2: &Ec2, vpc: &str, ids: &[&str]) -> Answer<BTreeSet<String>> {
-    require!(!ids.is_empty(), "InvalidParameterCombination", "At least one security group is needed.");
-    require!(ids.len() <= 5, "SecurityGroupsPerInterfaceLimitExceeded", "An interface can have five groups.");
-    for id in ids {
-        require!(
-            id.starts_with("sg-"),
-            "InvalidGroupId.Malformed",
-            "Invalid id: \"{id}\" (expecting \"sg-...\")"
-        );
-        require!(
-            ec2.group(id)?.vpc == vpc,
-            "InvalidGroup.NotFound",
-            "You have specified two resources that belong to different networks."
-        );
-    }
-    Ok(ids.iter().map(|&id| id.to_owned()).collect())
-}
-
 fn resize(instance: &mut Instance, name: &str) -> Answer<()> {
-    let unknown = || format!("The instanceType '{name}' is not supported.");
-    let found =
-        catalog::find(name).ok_or_else(|| Refusal::new("InvalidInstanceAttributeValue", unknown()))?;
-    require!(
-        !instance.spot && !instance.hibernation,
-        "UnsupportedOperation",
-        "The type of a Spot Instance, or of one that can hibernate, cannot be changed."
-    );
-    require!(
-        found.architecture == instance.architecture,
-        "InvalidParameterCombination",
-        "'{name}' is not a valid instance type for instance '{}' of architecture '{}'",
-        instance.id,
-        instance.architecture
-    );
+    let found = compatibility::check_resize(instance, name)?;
     instance.instance_type = name.to_owned();
+    // CPU options that the new type cannot have go back to its defaults.
+    instance.cpu_options.take_if(|cpu| !found.allows(*cpu));
     Ok(())
 }
 
@@ -96,6 +64,11 @@ pub fn attribute(account: &mut Account, params: &Value) -> Answer {
                 "UnsupportedOperation",
                 "Protection is not supported for Spot Instances.",
             ));
+        }
+        "instanceinitiatedshutdownbehavior" if instance.spot => {
+            let message =
+                "Modifying 'instanceInitiatedShutdownBehavior' is not supported for spot instances.";
+            return Err(Refusal::new("UnsupportedOperation", message));
         }
         "disableapistop" | "instanceinitiatedshutdownbehavior" if instance.instance_store_root => {
             return Err(Refusal::new("UnsupportedOperation", "The instance has no EBS root device."));
@@ -126,7 +99,8 @@ pub fn attribute(account: &mut Account, params: &Value) -> Answer {
         }
         "sourcedestcheck" => instance.interfaces[0].source_dest_check = flag(value)?,
         "groupid" => {
-            instance.interfaces[0].groups = group_set(&account.ec2, &instance.vpc, &params.texts("GroupId"))?
+            instance.interfaces[0].groups =
+                groups::requested(&account.ec2, &instance.vpc, &params.texts("GroupId"))?
         }
         "blockdevicemapping" => {
             for mapping in params.list("BlockDeviceMapping") {
@@ -154,7 +128,7 @@ pub fn interface(account: &mut Account, params: &Value) -> Answer {
     match name.as_str() {
         "sourcedestcheck" => interface.source_dest_check = flag(value)?,
         "securitygroupid" => {
-            interface.groups = group_set(&account.ec2, &owner.vpc, &params.texts("SecurityGroupId"))?
+            interface.groups = groups::requested(&account.ec2, &owner.vpc, &params.texts("SecurityGroupId"))?
         }
         _ => return Err(Refusal::unknown(&format!("an interface's {name}"))),
     }
@@ -170,6 +144,12 @@ fn set_choice(field: &mut String, params: &Value, key: &str, allowed: [&str; 2])
 }
 
 pub fn set_metadata_options(instance: &mut Instance, params: &Value) -> Answer<()> {
+    require!(
+        params["HttpProtocolIpv6"] != "enabled"
+            || catalog::find(&instance.instance_type).is_none_or(|found| found.is_nitro()),
+        "UnsupportedOperation",
+        "The HttpProtocolIpv6 metadata option cannot be enabled for Xen-backed instance types."
+    );
     let (options, switch) = (&mut instance.metadata, ["enabled", "disabled"]);
     set_choice(&mut options.http_tokens, params, "HttpTokens", ["optional", "required"])?;
     set_choice(&mut options.http_endpoint, params, "HttpEndpoint", switch)?;
@@ -209,7 +189,7 @@ pub fn credits(account: &mut Account, params: &Value) -> Answer {
         let id = wanted.need("InstanceId")?;
         let burstable = account.ec2.writable(id).and_then(|instance| {
             require!(
-                catalog::find(&instance.instance_type).is_some_and(|found| found.burstable),
+                catalog::find(&instance.instance_type).is_some_and(|found| found.has("burstable")),
                 "InstanceCreditSpecification.NotSupported",
                 "The instance '{id}' is not a burstable performance instance."
             );

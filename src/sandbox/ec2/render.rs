@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::Ec2;
-use super::instance::{Association, Instance, Interface, MetadataOptions, PublicIp, State};
+use super::catalog::{self, InstanceType};
+use super::instance::{Association, Check, Health, Instance, Interface, MetadataOptions, PublicIp, State};
 use crate::sandbox::ACCOUNT;
 use crate::sandbox::wire::iso;
 
@@ -43,14 +44,83 @@ pub fn groups(ec2: &Ec2, interface: Option<&Interface>) -> Value {
     ids.map(|id| json!({"groupId": id, "groupName": ec2.groups.get(id).map(|group| &group.name)})).collect()
 }
 
+fn volume_id(instance: &Instance, n: usize) -> String {
+    format!("vol-{n:x}{}", instance.id.get(3..).unwrap_or_default())
+}
+
 pub fn block_devices(instance: &Instance) -> Value {
-    let stem = instance.id.get(3..).unwrap_or_default();
     let device = |(n, (name, delete)): (usize, (&String, &bool))| {
         json!({"deviceName": name, "ebs": {
-            "volumeId": format!("vol-{n:x}{stem}"), "status": "attached", "deleteOnTermination": delete,
+            "volumeId": volume_id(instance, n), "status": "attached", "deleteOnTermination": delete,
         }})
     };
     instance.delete_on_termination.iter().enumerate().map(device).collect()
+}
+
+pub fn volumes(instance: &Instance) -> impl Iterator<Item = Value> {
+    instance.delete_on_termination.iter().enumerate().map(|(n, (device, delete))| {
+        let id = volume_id(instance, n);
+        json!({
+            "volumeId": id, "availabilityZone": instance.zone, "status": "in-use",
+            "encrypted": instance.kms_key.is_some(), "kmsKeyId": instance.kms_key,
+            "attachmentSet": [{
+                "volumeId": id, "instanceId": instance.id, "device": device, "status": "attached",
+                "deleteOnTermination": delete,
+            }],
+        })
+    })
+}
+
+pub fn status(instance: &Instance) -> Value {
+    let running = instance.state == State::Running;
+    let summary = |check| {
+        let (status, detail) = match instance.health {
+            _ if !running => return json!({"status": "not-applicable"}),
+            Health::Initializing => ("initializing", "initializing"),
+            Health::Impaired(failing) if failing == check => ("impaired", "failed"),
+            _ => ("ok", "passed"),
+        };
+        json!({"status": status, "details": [{"name": "reachability", "status": detail}]})
+    };
+    // Only the Nitro System checks the attached volumes.
+    let nitro = catalog::find(&instance.instance_type).is_none_or(InstanceType::is_nitro);
+    json!({
+        "instanceId": instance.id, "availabilityZone": instance.zone, "outpostArn": instance.outpost,
+        "instanceState": state(instance.state),
+        "systemStatus": summary(Check::System),
+        "instanceStatus": summary(Check::Instance),
+        "attachedEbsStatus": (running && nitro).then(|| summary(Check::AttachedEbs)),
+    })
+}
+
+/// Adds to an instance's description where it runs and what it needs of its hardware.
+fn add_hardware(reply: &mut Value, instance: &Instance) {
+    reply["placement"] = json!({
+        "availabilityZone": instance.zone, "tenancy": instance.tenancy,
+        "hostId": instance.host.as_ref().map(|host| &host.id),
+        // EC2 sends an empty name for an instance that is in no group.
+        "groupName": instance.placement_group.as_ref().map_or("", |group| &group.name),
+    });
+    let cpu = instance
+        .cpu_options
+        .or_else(|| catalog::find(&instance.instance_type).map(|found| found.default_cpu));
+    reply["cpuOptions"] = json!(cpu.map(|cpu| json!({
+        "coreCount": cpu.core_count, "threadsPerCore": cpu.threads_per_core,
+        "amdSevSnp": instance.amd_sev_snp.then_some("enabled"),
+    })));
+    let reservation = instance.capacity_reservation.as_ref().map(|reservation| &reservation.id);
+    reply["capacityReservationId"] = json!(reservation.filter(|_| instance.state != State::Stopped));
+    reply["capacityReservationSpecification"] = match reservation {
+        Some(id) => json!({"capacityReservationTarget": {"capacityReservationId": id}}),
+        None => json!({"capacityReservationPreference": "open"}),
+    };
+    reply["outpostArn"] = json!(instance.outpost);
+    // DescribeInstances says `xen` of Nitro instances too.
+    reply["hypervisor"] = "xen".into();
+    reply["bootMode"] = json!(instance.boot_mode);
+    reply["currentInstanceBootMode"] = json!(instance.current_boot_mode);
+    reply["enclaveOptions"] = json!({"enabled": instance.enclaves});
+    reply["tpmSupport"] = json!(instance.tpm.then_some("v2.0"));
 }
 
 fn public_ip<'a>(instance: &Instance, interface: &'a Interface) -> Option<&'a PublicIp> {
@@ -62,17 +132,24 @@ pub fn interface(ec2: &Ec2, instance: &Instance, index: usize) -> Value {
     let address = format!("10.0.{index}.10");
     let association = public_ip(instance, interface)
         .map(|ip| json!({"publicIp": ip.address, "ipOwnerId": if ip.elastic { ACCOUNT } else { "amazon" }}));
+    let primary = json!({"privateIpAddress": address, "primary": true, "association": association});
+    let secondary = (0..interface.secondary_addresses)
+        .map(|n| json!({"privateIpAddress": format!("10.0.{index}.{}", 11 + n), "primary": false}));
+    let ipv6 =
+        (1..=interface.ipv6_addresses).map(|n| json!({"ipv6Address": format!("2001:db8:{index:x}::{n:x}")}));
     json!({
         "networkInterfaceId": interface.id, "subnetId": SUBNET, "vpcId": instance.vpc, "ownerId": ACCOUNT,
-        "status": "in-use", "interfaceType": "interface", "privateIpAddress": address,
+        "status": "in-use", "interfaceType": interface.kind, "privateIpAddress": address,
         "sourceDestCheck": interface.source_dest_check,
         "groupSet": groups(ec2, Some(interface)),
         "attachment": {
             "attachmentId": interface.id.replacen("eni-", "eni-attach-", 1), "instanceId": instance.id,
-            "deviceIndex": index, "networkCardIndex": 0, "status": "attached", "deleteOnTermination": true,
+            "deviceIndex": index, "networkCardIndex": interface.network_card, "status": "attached",
+            "deleteOnTermination": true,
         },
         "association": association,
-        "privateIpAddressesSet": [{"privateIpAddress": address, "primary": true, "association": association}],
+        "privateIpAddressesSet": secondary.chain([primary]).collect::<Value>(),
+        "ipv6AddressesSet": ipv6.collect::<Value>(),
     })
 }
 
@@ -90,10 +167,9 @@ pub fn instance(ec2: &Ec2, instance: &Instance) -> Value {
         "instanceType": instance.instance_type,
         "architecture": instance.architecture,
         "launchTime": iso(instance.launch_time),
-        "placement": {"availabilityZone": "us-east-1a", "tenancy": "default"},
         "kernelId": instance.kernel,
         "ramdiskId": instance.ramdisk,
-        "virtualizationType": if instance.kernel.is_some() { "paravirtual" } else { "hvm" },
+        "virtualizationType": instance.virtualization_type(),
         "monitoring": {"state": instance.monitoring},
         "subnetId": primary.map(|_| SUBNET),
         "vpcId": primary.map(|_| &instance.vpc),
@@ -102,15 +178,17 @@ pub fn instance(ec2: &Ec2, instance: &Instance) -> Value {
         "sourceDestCheck": primary.map(|primary| primary.source_dest_check),
         "rootDeviceType": if instance.instance_store_root { "instance-store" } else { "ebs" },
         "rootDeviceName": "/dev/xvda",
-        "instanceLifecycle": instance.spot.then_some("spot"),
+        "instanceLifecycle": instance.spot.then_some("spot").or(instance.lifecycle.as_deref()),
         "iamInstanceProfile": instance.profile.as_ref().map(profile),
         "ebsOptimized": instance.ebs_optimized,
-        "enaSupport": instance.ena_support,
+        // EC2 says false by leaving the element out.
+        "enaSupport": instance.ena_support.then_some(true),
         "sriovNetSupport": instance.sriov_net_support.then_some("simple"),
         "hibernationOptions": {"configured": instance.hibernation},
         "maintenanceOptions": {"autoRecovery": instance.auto_recovery, "rebootMigration": instance.reboot_migration},
         "operator": {"managed": instance.managed_by.is_some(), "principal": instance.managed_by},
     });
+    add_hardware(&mut reply, instance);
     // Moved in, since `json!` would copy them.
     reply["groupSet"] = groups(ec2, primary);
     reply["blockDeviceMapping"] = block_devices(instance);

@@ -144,14 +144,11 @@ impl Entry {
 
     /// Sets username and groups as a create or an update does: what is omitted goes back to its default.
     pub(super) fn set_identity(&mut self, username: Option<&str>, groups: &[&str]) -> Answer<()> {
+        let reserved = ["system:", "eks:", "aws:", "amazon:", "iam:"];
+        let is_reserved = |name: &str| reserved.iter().any(|prefix| name.starts_with(prefix));
         if let Some(username) = username {
-            let reserved = ["system:", "eks:", "aws:", "amazon:", "iam:"];
             require!(!username.is_empty(), _, "The username must not be empty.");
-            require!(
-                !reserved.iter().any(|prefix| username.starts_with(prefix)),
-                _,
-                "The username must not start with any of {reserved:?}."
-            );
+            require!(!is_reserved(username), _, "The username must not start with any of {reserved:?}.");
             let before_session = username.split_once("{{SessionName").map(|(before, _)| before);
             require!(
                 before_session.is_none_or(|before| before.contains(':')),
@@ -159,7 +156,7 @@ impl Entry {
                 "The username must have a colon before the session name."
             );
         }
-        if let Some(group) = groups.iter().find(|group| group.is_empty() || group.starts_with("system:")) {
+        if let Some(group) = groups.iter().find(|group| group.is_empty() || is_reserved(group)) {
             return Err(Refusal::invalid(format!("The kubernetes group name {group} is invalid.")));
         }
         if self.kind == STANDARD {

@@ -2,8 +2,9 @@
 
 pub mod entry;
 pub mod route;
+pub mod update;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -17,14 +18,33 @@ use entry::{Cluster, Entry, Principal, STANDARD, Scope, policy_arn};
 const TYPES: [&str; 7] =
     [STANDARD, "EC2_LINUX", "EC2_WINDOWS", "FARGATE_LINUX", "EC2", "HYBRID_LINUX", "HYPERPOD_LINUX"];
 
-/// The policies that a caller can associate, in order.
-const POLICIES: [&str; 9] = [
+/// The access policies that EKS lists, sorted because pages follow their order.
+const POLICIES: [&str; 28] = [
+    "AWSBackupFullAccessPolicyForBackup",
+    "AWSBackupFullAccessPolicyForRestore",
+    "AmazonAIOpsAssistantPolicy",
+    "AmazonARCRegionSwitchScalingPolicy",
+    "AmazonEKSACKPolicy",
     "AmazonEKSAdminPolicy",
     "AmazonEKSAdminViewPolicy",
+    "AmazonEKSArgoCDClusterPolicy",
+    "AmazonEKSArgoCDPolicy",
     "AmazonEKSAutoNodePolicy",
+    "AmazonEKSBlockStorageClusterPolicy",
+    "AmazonEKSBlockStoragePolicy",
     "AmazonEKSClusterAdminPolicy",
+    "AmazonEKSClusterInsightsPolicy",
+    "AmazonEKSComputeClusterPolicy",
+    "AmazonEKSComputePolicy",
     "AmazonEKSEditPolicy",
     "AmazonEKSHybridPolicy",
+    "AmazonEKSKROPolicy",
+    "AmazonEKSLoadBalancingClusterPolicy",
+    "AmazonEKSLoadBalancingPolicy",
+    "AmazonEKSNetworkingClusterPolicy",
+    "AmazonEKSNetworkingPolicy",
+    "AmazonEKSPodIdentityPolicy",
+    "AmazonEKSSecretAdminPolicy",
     "AmazonEKSSecretReaderPolicy",
     "AmazonEKSViewPolicy",
     "AmazonEMRJobPolicy",
@@ -37,6 +57,7 @@ pub struct Eks {
     /// The key that each entry ARN has, or once had.
     keys: BTreeMap<String, String>,
     entry_counts: BTreeMap<String, usize>,
+    updates: Vec<update::Update>,
 }
 
 pub fn entry_key(cluster: &str, principal_arn: &str) -> String {
@@ -154,6 +175,13 @@ fn read(account: &Account, action: &str, params: &Value) -> Answer {
                 "tags": tags,
             }}))
         }
+        "DescribeUpdate" => update::describe(eks, params),
+        "ListUpdates" => {
+            let cluster = eks.cluster(params)?;
+            let updates = eks.updates.iter().filter(|update| update.cluster == cluster.name);
+            let ids: BTreeSet<_> = updates.map(|update| update.id.as_str()).collect();
+            list(account, params, "updateIds", &after, ids.into_iter().map(|id| (id, id.into())))
+        }
         "ListAccessEntries" => {
             let policy = params.text("associatedPolicyArn");
             let entries = eks
@@ -245,7 +273,7 @@ fn create(account: &mut Account, params: &Value) -> Answer {
     Ok(reply)
 }
 
-/// Associating a policy again replaces its scope.
+/// Associating a policy again replaces its scope. EKS checks neither the spelling of a namespace nor that it exists.
 fn associate(cluster: &str, entry: &mut Entry, params: &Value) -> Answer {
     let arn = params.need("policyArn")?;
     if !POLICIES.iter().any(|name| policy_arn(name) == arn) {
@@ -315,6 +343,7 @@ pub fn answer(account: &mut Account, action: &str, params: &Value) -> Answer {
             store(account, cluster, &entry.principal_arn, None);
             Ok(json!({}))
         }
+        "UpdateClusterConfig" => update::begin(account, params),
         "TagResource" | "UntagResource" => retag(account, params),
         _ => read(account, action, params),
     }

@@ -11,6 +11,9 @@ pub fn decode(method: &str, uri: &http::Uri, mut params: Value) -> Answer<(Strin
     let action = match (method, path.as_slice()) {
         ("GET", ["clusters"]) => "ListClusters",
         ("GET", ["clusters", _]) => "DescribeCluster",
+        ("POST", ["clusters", _, "update-config"]) => "UpdateClusterConfig",
+        ("GET", ["clusters", _, "updates"]) => "ListUpdates",
+        ("GET", ["clusters", _, "updates", _]) => "DescribeUpdate",
         ("GET", ["clusters", _, "access-entries"]) => "ListAccessEntries",
         ("POST", ["clusters", _, "access-entries"]) => "CreateAccessEntry",
         ("GET", ["clusters", _, "access-entries", _]) => "DescribeAccessEntry",
@@ -30,6 +33,7 @@ pub fn decode(method: &str, uri: &http::Uri, mut params: Value) -> Answer<(Strin
             "clusters" => "clusterName",
             "access-entries" => "principalArn",
             "access-policies" => "policyArn",
+            "updates" => "updateId",
             _ => "resourceArn",
         };
         params[name] = percent_decode_str(pair[1]).decode_utf8_lossy().into();

@@ -1,5 +1,9 @@
 //! The sandbox behaves as AWS does, seen through the real SDK.
 
+mod describing;
+mod refusals;
+mod starting;
+
 use std::cell::Cell;
 use std::fmt::Debug;
 use std::rc::Rc;
