@@ -28,8 +28,7 @@ pub fn function_config() -> anyhow::Result<SdkConfig> {
     let region =
         variable("AWS_REGION").or_else(|| variable("AWS_DEFAULT_REGION")).context("AWS_REGION is not set")?;
     let is_on = |name| variable(name).is_some_and(|value| value.eq_ignore_ascii_case("true"));
-    let client = super::https::client(variable("AWS_CA_BUNDLE").as_deref())
-        .context("AWS_CA_BUNDLE must name a PEM file")?;
+    let client = super::https::client(variable("AWS_CA_BUNDLE").as_deref())?;
     Ok(SdkConfig::builder()
         .behavior_version(BehaviorVersion::latest())
         .region(Region::new(region))

@@ -13,24 +13,19 @@ use aws_smithy_types::body::SdkBody;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{Client, connect};
 use hyper_util::rt::TokioExecutor;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+
+use super::ca_bundle::CaBundle;
 
 #[derive(Debug, Clone)]
 struct Connector(Client<HttpsConnector<connect::HttpConnector>, SdkBody>);
 
 /// Trusts the PEM file `ca_bundle` or, without one, Mozilla's roots as compiled in.
 pub(super) fn client(ca_bundle: Option<&str>) -> anyhow::Result<SharedHttpClient> {
-    let mut roots = RootCertStore::empty();
-    match ca_bundle {
-        None => roots.roots = webpki_roots::TLS_SERVER_ROOTS.to_vec(),
-        Some(path) => {
-            for certificate in CertificateDer::pem_file_iter(path)? {
-                roots.add(certificate?)?;
-            }
-        }
-    }
+    let roots = match ca_bundle {
+        None => RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() },
+        Some(file) => CaBundle::read(file.as_ref(), "AWS_CA_BUNDLE")?.roots,
+    };
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, which docs/security.md states")]
     let provider = rustls::crypto::ring::default_provider();
     let tls = ClientConfig::builder_with_provider(Arc::new(provider))

@@ -1,6 +1,7 @@
 //! Every call to AWS. No SDK type but `SdkConfig` gets past this module.
 
 mod api;
+mod ca_bundle;
 mod cloudformation;
 mod dynamodb;
 mod ec2;
@@ -13,6 +14,7 @@ mod https;
 mod iam;
 mod operator_config;
 mod pace;
+mod profile;
 mod sns;
 mod sqs;
 mod ssm;
@@ -40,6 +42,7 @@ pub use self::failure::{Failure, Fault};
 pub use self::function_config::function_config;
 pub use self::operator_config::operator_config;
 pub use self::pace::{POLLERS, Pace};
+pub use self::profile::{Profile, SignIn};
 pub use self::sns::Notification;
 pub use self::ssm::{Parameter, Sealing};
 pub use self::store::{Item, Key, Rows, Stored};

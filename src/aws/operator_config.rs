@@ -1,8 +1,8 @@
 //! The SDK's configuration at an operator's desk.
 
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
 use aws_config::identity::IdentityCache;
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
@@ -13,19 +13,20 @@ use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
 use aws_smithy_http_client::{Builder, Connector};
 
 use super::SdkConfig;
+use super::ca_bundle::CaBundle;
 
-/// The SDK's whole default chain: variables, profiles, SSO and credential processes, which get
-/// `patience` to answer. A `profile` is the only source of credentials, as in the AWS CLI.
-/// `ca_bundle` names a PEM file of more roots to trust.
+/// The SDK's whole default chain: variables, profiles, SSO, `aws login` and credential processes, which
+/// get `patience` to answer. A `profile` is the only source of credentials, as in the AWS CLI.
+/// `ca_bundle` is a PEM file of more roots to trust, and the setting that names it.
 pub async fn operator_config(
     profile: Option<&str>,
     region: Option<&str>,
-    ca_bundle: Option<&str>,
+    ca_bundle: Option<(&Path, &str)>,
     patience: Duration,
 ) -> anyhow::Result<SdkConfig> {
     let mut roots = TrustStore::default();
-    if let Some(file) = ca_bundle {
-        roots.add_pem_certificate(std::fs::read(file).context("AWS_CA_BUNDLE must name a PEM file")?);
+    if let Some((file, setting)) = ca_bundle {
+        roots.add_pem_certificate(CaBundle::read(file, setting)?.pem);
     }
     let tls = TlsContext::builder().with_trust_store(roots).build()?;
     // Only a connector built by hand heeds HTTPS_PROXY.

@@ -1,6 +1,7 @@
 //! From options and variables to an engine on one account.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use serde_json::Value;
 use super::args::Global;
 use super::console::Console;
 use super::render;
-use crate::aws::{Api, Aws, Failure, Fault, SdkConfig, operator_config};
+use crate::aws::{Api, Aws, Failure, Fault, Profile, SdkConfig, SignIn, operator_config};
 use crate::engine::{Checked, Engine, Log, Options, Setup};
 use crate::model::{Report, Settings, Target};
 
@@ -57,15 +58,12 @@ impl Context {
 
     pub async fn connect(&self) -> Result<Session> {
         let local = self.settings(&Value::Null)?;
-        let Global { profile, region, .. } = &self.global;
         let config = match &self.config {
             Some(config) => config.clone(),
-            None => {
-                let bundle = self.variable("AWS_CA_BUNDLE");
-                operator_config(profile.as_deref(), region.as_deref(), bundle.as_deref(), SIGN_IN).await?
-            }
+            None => self.load_config().await?,
         };
         if config.region().is_none() {
+            self.read_profile()?;
             match self.profile() {
                 Some(name) => bail!(
                     "the profile {name} does not exist or names no Region: check ~/.aws/config, or add --region"
@@ -94,6 +92,21 @@ impl Context {
         Ok(Session { engine, account, has_stack: stack.is_some(), console: self.console.clone() })
     }
 
+    async fn load_config(&self) -> Result<SdkConfig> {
+        // A broken config file is an error only once it is missed, since variables may say all that is needed.
+        let of_profile = self.read_profile().ok().and_then(|profile| {
+            Some((profile.ca_bundle?, format!("the ca_bundle of the profile {}", profile.name)))
+        });
+        let of_variable = self.variable("AWS_CA_BUNDLE").map(|file| (file.into(), "AWS_CA_BUNDLE".into()));
+        let bundle = of_variable.or(of_profile);
+        let bundle = bundle.as_ref().map(|(file, setting)| (Path::new(file), setting.as_str()));
+        operator_config(self.global.profile.as_deref(), self.global.region.as_deref(), bundle, SIGN_IN).await
+    }
+
+    fn read_profile(&self) -> Result<Profile> {
+        Profile::read(self.global.profile.as_deref(), &self.variables)
+    }
+
     /// Passes on those of the engine's complaints that no report carries.
     fn log(&self) -> Log {
         let console = self.console.clone();
@@ -116,20 +129,49 @@ impl Context {
 
     /// What to do about a failed call, where its own words do not say.
     pub fn advice(&self, failure: &Failure) -> Option<String> {
-        match (failure.fault, self.profile()) {
-            (Fault::Credentials, Some(name)) => Some(format!(
-                "the credentials of the profile {name} are missing or expired: run `aws sso login --profile {name}`, or renew its keys"
-            )),
-            (Fault::Credentials, None) => Some(
-                "AWS credentials are missing or expired: run `aws sso login`, choose a --profile, or set AWS_ACCESS_KEY_ID"
+        match failure.fault {
+            // The call for a role's or a session's credentials can be the one that meets the certificate.
+            Fault::Unavailable | Fault::Credentials if failure.detail.contains("invalid peer certificate") => Some(
+                "the server's certificate is not trusted: if a proxy signs it, name the proxy's root certificate in AWS_CA_BUNDLE or in the profile's ca_bundle"
                     .into(),
             ),
-            (Fault::Unavailable, _) if failure.api == Api::GetCallerIdentity => Some(match self.variable("AWS_ENDPOINT_URL") {
+            Fault::Credentials => Some(self.how_to_sign_in()),
+            Fault::Unavailable if failure.api == Api::GetCallerIdentity => Some(match self.variable("AWS_ENDPOINT_URL") {
                 Some(url) => format!("{url} does not answer: start it, or unset AWS_ENDPOINT_URL"),
                 None => "AWS does not answer: check the network and the Region's name".into(),
             }),
             _ => None,
         }
+    }
+
+    fn how_to_sign_in(&self) -> String {
+        if self.global.profile.is_none() && self.variable("AWS_ACCESS_KEY_ID").is_some() {
+            return "the credentials in AWS_ACCESS_KEY_ID are incomplete, wrong or expired: renew them, unset them, or choose a --profile".into();
+        }
+        let Profile { name, sign_in, .. } = match self.read_profile() {
+            Ok(profile) => profile,
+            Err(error) => return format!("{error:#}"),
+        };
+        let step = match sign_in {
+            Some(SignIn::Mfa) => {
+                return format!(
+                    "the profile {name} needs an MFA code, which the AWS CLI can ask for: run `export AWS_PROFILE={name}; eval \"$(aws configure export-credentials --format env)\"`, and then undrift without --profile"
+                );
+            }
+            Some(SignIn::Sso(source)) => format!("run `aws sso login --profile {source}`"),
+            Some(SignIn::Login(source)) => format!("run `aws login --profile {source}`"),
+            Some(SignIn::Process(source)) => format!("check the credential_process of the profile {source}"),
+            Some(SignIn::Keys(source)) => format!("renew the keys with `aws configure --profile {source}`"),
+            None if self.profile().is_some() => {
+                format!(
+                    "check ~/.aws/config, and run `aws login --profile {name}` or `aws sso login --profile {name}`"
+                )
+            }
+            None => {
+                return "AWS credentials are missing or expired: run `aws login` or `aws sso login`, choose a --profile, or set AWS_ACCESS_KEY_ID".into();
+            }
+        };
+        format!("the credentials of the profile {name} are missing or expired: {step}")
     }
 }
 

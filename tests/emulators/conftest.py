@@ -103,3 +103,17 @@ def start(binaries: Path, moto: Emulator, tmp_path: Path) -> Iterator[Start]:
             Function(binaries / "undrift-lambda", moto.url, variables, log)
         )
     print(log.read_text())
+
+
+@pytest.fixture(scope="session")
+def private_tls(tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[str, str]]:
+    """The URL of a moto whose certificate no public root has signed, and that certificate."""
+    folder, port = tmp_path_factory.mktemp("tls"), free_port()
+    request = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out certificate.pem -subj /CN=moto "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE -config /dev/null"
+    )
+    subprocess.run(request.split(), cwd=folder, check=True, capture_output=True)
+    command = ["moto_server", "-H", "127.0.0.1", "-p", str(port), "-c", "certificate.pem", "-k", "key.pem"]
+    with serve(command, port, folder):
+        yield f"https://127.0.0.1:{port}", (folder / "certificate.pem").read_text()

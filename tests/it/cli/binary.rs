@@ -2,6 +2,7 @@
 
 use std::process::{Output, Stdio};
 
+use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use tokio::process::Command;
 use undrift::sandbox::Sandbox;
@@ -32,6 +33,12 @@ impl Installed {
         command.args(line.split_whitespace()).env_clear().env("HOME", self.home.path()).stdin(Stdio::null());
         command.env("AWS_EC2_METADATA_DISABLED", "true").env("AWS_ENDPOINT_URL", &self.endpoint);
         command
+    }
+
+    fn write(&self, file: &str, text: impl AsRef<[u8]>) {
+        let path = self.home.path().join(file);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
     }
 
     async fn run(&self, line: &str, variables: &[(&str, &str)]) -> Ran {
@@ -114,6 +121,105 @@ async fn a_profile_gives_the_region_and_the_keys_and_what_is_missing_takes_one_l
         installed.run(line, &KEYS).await.ends(Exit::Error).says("the credentials of the profile");
     }
     assert_eq!(installed.sandbox.take_writes(), []);
+}
+
+#[tokio::test]
+async fn a_profile_from_aws_login_works_while_its_session_lasts() {
+    let installed = Installed::new().await;
+    let session = "arn:aws:iam::123456789012:user/ana";
+    installed.write(".aws/config", format!("[default]\nregion = us-east-1\nlogin_session = {session}\n"));
+    installed.run("plan", &[]).await.ends(Exit::Error).says("run `aws login --profile default`").hides("sso");
+
+    let digest: String = Sha256::digest(session).iter().map(|byte| format!("{byte:02x}")).collect();
+    let token = json!({
+        "accessToken": {"accessKeyId": "dummy", "secretAccessKey": "dummy", "sessionToken": "dummy",
+                        "accountId": "123456789012", "expiresAt": "2999-01-01T00:00:00Z"},
+        "tokenType": "aws_sigv4", "refreshToken": "dummy", "idToken": "dummy", "dpopKey": "dummy",
+        "clientId": "arn:aws:signin:::devtools/same-device",
+    });
+    installed.write(&format!(".aws/login/cache/{digest}.json"), token.to_string());
+    for line in ["plan", "plan --profile default"] {
+        installed.run(line, &[]).await.ends(Exit::Drift);
+    }
+}
+
+#[tokio::test]
+async fn the_advice_on_credentials_fits_the_way_that_the_profile_signs_in() {
+    let installed = Installed::new().await;
+    let role = "region = us-east-1\nrole_arn = arn:aws:iam::123456789012:role/ops";
+    let config = format!(
+        "[profile keys]\naws_access_key_id = dummy\naws_secret_access_key = dummy\n\
+         [profile login]\nlogin_session = arn:aws:iam::123456789012:user/ana\n\
+         [profile process]\nregion = us-east-1\ncredential_process = exit 1\n\
+         [profile mfa]\n{role}\nsource_profile = keys\nmfa_serial = arn:aws:iam::123456789012:mfa/ana\n\
+         [profile after-mfa]\n{role}\nsource_profile = mfa\n\
+         [profile after-keys]\n{role}\nsource_profile = keys\n\
+         [profile after-login]\n{role}\nsource_profile = login\n\
+         [profile here]\n{role}\nsource_profile = there\n\
+         [profile there]\n{role}\nsource_profile = here\n"
+    );
+    installed.write(".aws/config", config);
+    installed.sandbox.inject(Fault::new(Effect::Deny).on("sts:AssumeRole"));
+    let export = "eval \"$(aws configure export-credentials --format env)\"";
+    for (profile, advice) in [
+        ("mfa", format!("export AWS_PROFILE=mfa; {export}")),
+        ("after-mfa", format!("export AWS_PROFILE=after-mfa; {export}")),
+        ("after-keys", "aws configure --profile keys".into()),
+        ("after-login", "aws login --profile login".into()),
+        ("process", "the credential_process of the profile process".into()),
+    ] {
+        installed
+            .run(&format!("plan --profile {profile}"), &[])
+            .await
+            .ends(Exit::Error)
+            .says(&advice)
+            .hides("sso");
+        installed.run("plan", &[("AWS_PROFILE", profile)]).await.ends(Exit::Error).says(&advice);
+    }
+    installed.run("plan --profile here", &[]).await.ends(Exit::Error).says("check ~/.aws/config");
+
+    // After the advice for MFA, the keys come from the environment and the Region from the profile.
+    let exported = [KEYS[0], KEYS[1], ("AWS_PROFILE", "mfa")];
+    installed.run("plan", &exported).await.ends(Exit::Drift);
+    installed.sandbox.inject(Fault::new(Effect::fail("ExpiredToken", "expired")).on("sts:GetCallerIdentity"));
+    installed.run("plan", &exported).await.ends(Exit::Error).says("the credentials in AWS_ACCESS_KEY_ID");
+}
+
+#[tokio::test]
+async fn a_broken_config_file_is_named_once_it_is_needed() {
+    let installed = Installed::new().await;
+    installed.write(".aws/config", "[profile ops\nregion = us-east-1\n");
+    for line in ["plan --profile ops", "plan --profile ops --region us-east-1"] {
+        installed.run(line, &[]).await.ends(Exit::Error).says(".aws/config on line 1");
+    }
+    installed.run("plan --region us-east-1", &KEYS).await.ends(Exit::Drift);
+}
+
+#[tokio::test]
+async fn a_ca_bundle_that_cannot_be_used_is_named_with_its_fault() {
+    let installed = Installed::new().await;
+    let (begin, end) = ("-----BEGIN CERTIFICATE-----\n", "-----END CERTIFICATE-----\n");
+    let file = installed.home.path().join("roots.pem").display().to_string();
+    installed.write(".aws/config", "[profile ops]\nregion = us-east-1\nca_bundle = ~/roots.pem\n");
+    for (text, fault) in [
+        (None, "os error 2"),
+        (Some(format!("{begin}MIIB\n")), "certificate 1 is cut short"),
+        (Some(format!("MIIB\n{end}")), "certificate 1 is cut short"),
+        (Some(format!("{begin}MIIB\n{begin}MIIB\n{end}")), "certificate 1 is cut short"),
+        (Some(format!("{begin}MIIB\n{end}")), "certificate 1 is damaged"),
+        (Some(format!("{begin}not base64!\n{end}")), "certificate 1 is damaged"),
+        (Some(String::new()), "it must be a PEM file"),
+    ] {
+        if let Some(text) = text {
+            installed.write("roots.pem", text);
+        }
+        let variables = [KEYS[0], KEYS[1], ("AWS_CA_BUNDLE", &file)];
+        let by_variable = installed.run("plan --region us-east-1", &variables).await;
+        by_variable.ends(Exit::Error).says(&format!("AWS_CA_BUNDLE names {file}")).says(fault);
+        let by_profile = installed.run("plan --profile ops", &[]).await;
+        by_profile.ends(Exit::Error).says(&format!("ca_bundle of the profile ops names {file}")).says(fault);
+    }
+    assert_eq!(installed.sandbox.take_calls(), []);
 }
 
 #[tokio::test]
