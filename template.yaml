@@ -89,7 +89,7 @@ Parameters:
     Type: String
     Default: x86_64
     AllowedValues: [x86_64, arm64]
-    Description: The function's processor. Give sam build the same value as sam deploy.
+    Description: The function's processor, which its code must be built for. Change it with deploy/stack upgrade.
 
 Conditions:
   HasPassableRoles: !Not [!Equals [!Join ["", !Ref PassableRoles], ""]]
@@ -101,13 +101,17 @@ Conditions:
 Resources:
   Function:
     Type: AWS::Serverless::Function
+    # `sam build` runs deploy/build through the Makefile of the chosen architecture. SAM's own Rust builder
+    # compiles for the host when x86_64 is chosen, and needs the source tree as CodeUri.
     Metadata:
-      BuildMethod: rust-cargolambda
-      BuildProperties:
-        Binary: undrift-lambda
+      BuildMethod: makefile
+      ContextPath: !Sub deploy/${Architecture}
+      ProjectRootDirectory: deploy
+      WorkingDirectory: .
     Properties:
       Description: Corrects drift in EC2 instances and EKS access entries
-      CodeUri: .
+      # Only a build makes this folder, so `sam deploy` fails without one.
+      CodeUri: .aws-sam/run-sam-build-first
       Handler: bootstrap
       Runtime: provided.al2023
       Architectures: [!Ref Architecture]
@@ -181,6 +185,7 @@ Resources:
           "UNDRIFT_EKS_RATE": "${EksRate}",
           "UNDRIFT_HISTORY_DAYS": "${HistoryDays}",
           "UNDRIFT_STACK": "${AWS::StackName}",
+          "UNDRIFT_DOCUMENT_KEY_ARN": "${DocumentKeyArn}",
           "UNDRIFT_DEAD_LETTER_URL": "${DeadLetterQueue}",
           "UNDRIFT_RULES": "${Ec2CallRule},${EksCallRule},${TaggingCallRule},${InstanceStateRule},${TagChangeRule},${ConfigRule},${StackResourceRule},${DocumentRule},${SweepRule},${TickRule}"
         }
@@ -212,6 +217,7 @@ Resources:
                   - ec2:DescribeSecurityGroupVpcAssociations
                   - ec2:DescribeSecurityGroups
                   - eks:ListClusters
+                  - ssm:DescribeParameters
                 Resource: "*"
                 Condition:
                   StringEquals:
@@ -302,16 +308,15 @@ Resources:
                   Resource: !Ref PassableRoles
                   Condition:
                     StringEquals:
-                      iam:PassedToService: [ec2.amazonaws.com, eks.amazonaws.com]
+                      # EC2 has another name in China. EKS, and every kms:ViaService, is the same everywhere.
+                      iam:PassedToService: [ec2.amazonaws.com, ec2.amazonaws.com.cn, eks.amazonaws.com]
                 - !Ref AWS::NoValue
               - Sid: Documents
                 Effect: Allow
                 Action:
                   - ssm:GetParameters
                   - ssm:GetParametersByPath
-                Resource:
-                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${Prefix}
-                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${Prefix}/*
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${Prefix}/*
               - !If
                 - HasDocumentKey
                 - Sid: DecryptDocuments
@@ -382,6 +387,7 @@ Resources:
       Endpoint: !Ref NotificationEmail
 
   # The visibility timeout outlasts the function's, so a message returns only once its invocation is over.
+  # No other queue may send its dead letters here, since those would get past the queue policy.
   EventQueue:
     Type: AWS::SQS::Queue
     Properties:
@@ -390,6 +396,8 @@ Resources:
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
         maxReceiveCount: 8
+      RedriveAllowPolicy:
+        redrivePermission: denyAll
 
   SweepQueue:
     Type: AWS::SQS::Queue
@@ -399,6 +407,8 @@ Resources:
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
         maxReceiveCount: 8
+      RedriveAllowPolicy:
+        redrivePermission: denyAll
 
   DeadLetterQueue:
     Type: AWS::SQS::Queue
@@ -635,11 +645,12 @@ Resources:
       EventSelectors:
         - {IncludeManagementEvents: true, ReadWriteType: WriteOnly}
 
-  # Kept when the stack goes, since CloudFormation cannot delete a bucket that has objects.
+  # Kept when the stack goes, since CloudFormation cannot delete a bucket that has objects. If the first
+  # deployment fails, the bucket is deleted with the rest.
   TrailBucket:
     Type: AWS::S3::Bucket
     Condition: WantsTrail
-    DeletionPolicy: Retain
+    DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
       PublicAccessBlockConfiguration:
@@ -792,3 +803,12 @@ Outputs:
     Value: !Ref DeadLetterQueue
   DashboardName:
     Value: !Ref Dashboard
+  # deploy/stack puts these into the operators' policies.
+  TableArn:
+    Value: !GetAtt Table.Arn
+  EventQueueArn:
+    Value: !GetAtt EventQueue.Arn
+  SweepQueueArn:
+    Value: !GetAtt SweepQueue.Arn
+  DeadLetterQueueArn:
+    Value: !GetAtt DeadLetterQueue.Arn

@@ -4,8 +4,8 @@
 # Copy it to .github/workflows/, and set these variables of the repository:
 #   UNDRIFT_GIT, UNDRIFT_REV   where to build undrift from, and which commit
 #   AWS_REGION
-#   PLAN_ROLE                  a role that only reads
-#   PUSH_ROLE                  a role that may write the documents. It holds the function's rights,
+#   PLAN_ROLE                  a role with the policy that `deploy/stack policy read` prints
+#   PUSH_ROLE                  a role with the policies `read` and `push`. It holds the function's rights,
 #                              so let only the main branch assume it.
 name: undrift
 

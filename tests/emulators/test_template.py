@@ -18,7 +18,9 @@ def settings(ministack: Emulator) -> Any:
     s3.create_bucket(Bucket="packages")
     s3.put_object(Bucket="packages", Key="undrift.zip", Body=package.getvalue())
     template = (
-        (ROOT / "template.yaml").read_text().replace("CodeUri: .", "CodeUri: s3://packages/undrift.zip")
+        (ROOT / "template.yaml")
+        .read_text()
+        .replace(".aws-sam/run-sam-build-first", "s3://packages/undrift.zip")
     )
 
     cloudformation = ministack.client("cloudformation")

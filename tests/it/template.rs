@@ -7,10 +7,12 @@ use undrift::aws::Api;
 use undrift::model::{Mode, Settings, Target};
 use undrift::route::route;
 use undrift::sandbox::{
-    Effect, Ending, FUNCTION_ROLE, Fault, Instance, Queue, Rule, Schedule, Stack, TOPIC_ARN, instance_id,
+    Effect, Ending, Entry, FUNCTION_ROLE, Fault, Instance, Queue, Rule, Schedule, Stack, TOPIC_ARN,
+    instance_id,
 };
 
 use crate::routing::samples;
+use crate::shorthand::{DEV, actions};
 use crate::world::World;
 
 /// The parameters that set a number of the function's, and the variable of each.
@@ -124,6 +126,17 @@ fn the_role_allows_what_the_function_calls_and_a_listed_few() {
     assert_eq!(resources_of(&widest, "kms:Decrypt"), [key]);
 }
 
+/// `tests/iam` needs a call for each of the role's actions.
+#[tokio::test(start_paused = true)]
+async fn the_function_removes_a_tag_from_an_entry() {
+    let entry = Entry::new(DEV).tagged("Scratch", "1").tagged("Team", "web");
+    let world = World::new().with_cluster([entry]).declaring("tags: {Scratch: null}");
+    let writes = world.sweep().await;
+    assert_eq!(actions(&writes), ["UntagResource"]);
+    assert!(writes[0].ends_with(" tagKeys.1=Scratch"), "{writes:?}");
+    world.assert_at_rest().await;
+}
+
 #[test]
 fn only_listings_are_allowed_on_every_resource() {
     let stack = Stack::default();
@@ -144,7 +157,7 @@ fn the_prefix_moves_the_rule_the_rights_and_the_settings_together() {
         .collect();
     assert_eq!(heard, ["unrelated/other-parameter"]);
     let path = "arn:aws:ssm:us-east-1:123456789012:parameter/undrift-staging";
-    assert_eq!(resources_of(&stack, "ssm:GetParametersByPath"), [path, &format!("{path}/*")]);
+    assert_eq!(resources_of(&stack, "ssm:GetParametersByPath"), [format!("{path}/*")]);
     assert_eq!(settings(&stack.environment).prefix, "/undrift-staging");
     let name = &stack.resources["SettingsParameter"]["Properties"]["Name"];
     assert_eq!(*name, format!("/undrift-staging/{}", Settings::PARAMETER));
@@ -170,6 +183,25 @@ fn the_queues_are_encrypted_and_deny_all_but_the_stacks_rules_and_role() {
         assert_eq!(strings(&unless["ArnNotLike"]["aws:PrincipalArn"]), [also]);
         assert!(stack.sources.iter().all(|source| source.visibility_timeout > stack.timeout));
     }
+}
+
+#[test]
+fn no_queue_can_send_its_dead_letters_to_a_queue_that_the_function_polls() {
+    let stack = Stack::default();
+    for source in &stack.sources {
+        let queue = &stack.resources[format!("{:?}Queue", source.queue)]["Properties"];
+        assert_eq!(queue["RedriveAllowPolicy"], json!({"redrivePermission": "denyAll"}));
+    }
+}
+
+#[test]
+fn a_first_deployment_that_fails_leaves_nothing_behind() {
+    let resources = Stack::template()["Resources"].as_object().unwrap();
+    let kept: Vec<_> = resources
+        .iter()
+        .filter_map(|(id, it)| Some((id.as_str(), it.get("DeletionPolicy")?.as_str()?)))
+        .collect();
+    assert_eq!(kept, [("TrailBucket", "RetainExceptOnCreate")]);
 }
 
 #[test]
