@@ -89,6 +89,7 @@ pub struct Log {
 
 impl Sandbox {
     pub(super) fn record(&self, call: Call) {
+        super::recording::record(&call);
         let observers = {
             let log = &mut self.account().log;
             *log.counts.entry(call.iam_action()).or_default() += 1;

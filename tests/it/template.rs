@@ -137,6 +137,15 @@ async fn the_function_removes_a_tag_from_an_entry() {
     world.assert_at_rest().await;
 }
 
+/// `tests/iam` needs a call that passes a role to EKS.
+#[tokio::test(start_paused = true)]
+async fn the_function_creates_a_nodes_entry() {
+    let world = World::new().with_cluster([]).declaring("type: EC2_LINUX");
+    let writes = world.sweep().await;
+    assert_eq!(actions(&writes), ["CreateAccessEntry"]);
+    assert!(writes[0].ends_with(" type=EC2_LINUX"), "{writes:?}");
+}
+
 #[test]
 fn only_listings_are_allowed_on_every_resource() {
     let stack = Stack::default();

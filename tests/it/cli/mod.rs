@@ -177,8 +177,12 @@ impl Desk {
         let words =
             ["undrift"].into_iter().chain(line.split_whitespace()).map(|word| word.replace("DIR", dir));
         let config = Some(self.sandbox.sdk_config(OPERATOR));
-        let exit =
-            run(words, Host { variables: self.variables.clone(), config, terminal: screen.clone() }).await;
+        let running =
+            run(words, Host { variables: self.variables.clone(), config, terminal: screen.clone() });
+        let exit = match recorded_name(line) {
+            Some(command) => undrift::sandbox::as_command(command, running).await,
+            None => running.await,
+        };
         Ran { exit, out: screen.out.take(), err: screen.err.take() }
     }
 
@@ -212,6 +216,15 @@ impl Desk {
     /// The actions of everyone's writes, to any service, since calls were last taken.
     fn written(&self) -> Vec<String> {
         self.sandbox.take_writes().into_iter().map(|call| call.action).collect()
+    }
+}
+
+/// The name under which `tests/iam` looks up the policies that a command line needs. It has none for another prefix.
+fn recorded_name(line: &str) -> Option<&str> {
+    match line.split_whitespace().next()? {
+        _ if line.contains("--prefix") => None,
+        "doctor" if line.contains("--clear") => Some("doctor --clear"),
+        command => Some(command),
     }
 }
 

@@ -1,0 +1,106 @@
+"""The policies of template.yaml and deploy/policies, as they would be in one Region.
+
+Resources get the names that the sandbox gives them, since the recorded calls use those.
+"""
+
+import json
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from samtranslator.yaml_helper import yaml_parse
+
+ROOT = Path(__file__).parents[2]
+ACCOUNT = "123456789012"
+NAME = "undrift"
+PARTITIONS = {"us-east-1": "aws", "cn-north-1": "aws-cn", "us-gov-west-1": "aws-us-gov"}
+
+
+@cache
+def template() -> Any:
+    return yaml_parse((ROOT / "template.yaml").read_text())
+
+
+@dataclass(frozen=True)
+class Stack:
+    region: str
+    parameters: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def partition(self) -> str:
+        return PARTITIONS[self.region]
+
+    @property
+    def domain(self) -> str:
+        return "amazonaws.com.cn" if self.partition == "aws-cn" else "amazonaws.com"
+
+    def arn(self, service: str, resource: str, account: str = ACCOUNT) -> str:
+        region = "" if service == "iam" else self.region
+        return f"arn:{self.partition}:{service}:{region}:{account}:{resource}"
+
+    def role(self, name: str) -> str:
+        return self.arn("iam", f"role/{name}")
+
+    def properties(self, logical_id: str) -> Any:
+        return self._resolve(template()["Resources"][logical_id]["Properties"])
+
+    def role_policy(self) -> Any:
+        [policy] = self.properties("Role")["Policies"]
+        return policy["PolicyDocument"]
+
+    def operator_policy(self, name: str) -> Any:
+        """As `deploy/stack policy NAME` prints it."""
+
+        def fill(match: re.Match[str]) -> str:
+            output = template()["Outputs"].get(match[1])
+            value = self._resolve(output["Value"]) if output else self.lookup(match[1])
+            return '", "'.join(value) if isinstance(value, list) else str(value)
+
+        return json.loads(re.sub(r"\$\{(.+?)\}", fill, (ROOT / f"deploy/policies/{name}.json").read_text()))
+
+    def lookup(self, name: str) -> Any:
+        """The value of a parameter, a pseudo parameter, a resource or a `Resource.Arn`."""
+        if parameter := template()["Parameters"].get(name):
+            value = self.parameters.get(name, str(parameter["Default"]))
+            return value.split(",") if parameter["Type"] == "CommaDelimitedList" else value
+        queues = [f"{kind}Queue" for kind in ("Event", "Sweep", "DeadLetter")]
+        values = {
+            "AWS::AccountId": ACCOUNT,
+            "AWS::NoValue": None,
+            "AWS::Partition": self.partition,
+            "AWS::Region": self.region,
+            "AWS::StackName": NAME,
+            "AWS::URLSuffix": self.domain,
+            "LogGroup.Arn": self.arn("logs", f"log-group:{NAME}-LogGroup:*"),
+            "Role.Arn": self.role(f"{NAME}-Role"),
+            "Table.Arn": self.arn("dynamodb", f"table/{NAME}-Table"),
+            "Topic": self.arn("sns", f"{NAME}-Topic"),
+            **{f"{queue}.Arn": self.arn("sqs", f"{NAME}-{queue}") for queue in queues},
+        }
+        # Any other resource stands for its logical id.
+        return name if name not in values and name in template()["Resources"] else values[name]
+
+    def _resolve(self, value: Any) -> Any:
+        match value:
+            case {"Ref": name}:
+                return self.lookup(name)
+            case {"Fn::GetAtt": path}:
+                return self.lookup(path if isinstance(path, str) else ".".join(path))
+            case {"Fn::Sub": str(text)}:
+                return re.sub(r"\$\{(.+?)\}", lambda match: self.lookup(match[1]), text)
+            case {"Fn::If": [condition, yes, no]}:
+                return self._resolve(yes if self._resolve(template()["Conditions"][condition]) else no)
+            case {"Fn::Not": [operand]}:
+                return not self._resolve(operand)
+            case {"Fn::Equals": [left, right]}:
+                return self._resolve(left) == self._resolve(right)
+            case {"Fn::Join": [glue, items]}:
+                return glue.join(self._resolve(items))
+            case dict():
+                assert not any(key.startswith("Fn::") for key in value), f"stack.py cannot evaluate {value}"
+                return {key: self._resolve(member) for key, member in value.items()}
+            case list():
+                return [item for item in map(self._resolve, value) if item is not None]
+        return value
