@@ -47,7 +47,7 @@ GUARDS = {
         "src/plan/entry_steps.rs",
         {
             "let after = if removes {": "let after = if false {",
-            "&drifts(true))) });\n": "&drifts(true))) });\n    steps.reverse();\n",
+            "add(tagged, write);\n": "add(tagged, write);\n    steps.reverse();\n",
         },
         ["crashes::a_policy_swap", HISTORIES],
     ),

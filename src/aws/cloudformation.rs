@@ -3,6 +3,7 @@
 use aws_sdk_cloudformation::Client;
 
 use super::failure::found;
+use super::reply::required;
 use super::{Api, Aws, Failure};
 
 impl Aws {
@@ -13,7 +14,10 @@ impl Aws {
             .logical_resource_id(logical_id);
         // An instance that was retained outlives its stack, and keeps the tags.
         let output = found(self.call(Api::DescribeStackResource, || request.clone().send()).await)?;
-        let status = output.and_then(|output| output.stack_resource_detail?.resource_status);
-        Ok(status.is_some_and(|status| status.as_str().ends_with("_IN_PROGRESS")))
+        let Some(output) = output else { return Ok(false) };
+        let status = output.stack_resource_detail.and_then(|detail| detail.resource_status);
+        // The SDK fills a missing status in, with a value that is none of CloudFormation's.
+        let status = status.filter(|status| status.as_str().contains('_'));
+        Ok(required(Api::DescribeStackResource, "ResourceStatus", status)?.as_str().ends_with("_IN_PROGRESS"))
     }
 }

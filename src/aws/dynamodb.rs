@@ -13,6 +13,7 @@ use aws_sdk_dynamodb::types::{
 };
 use futures_util::future::{join_all, try_join_all};
 
+use super::reply::required;
 use super::{Api, Aws, Failure, Fault, Key, Page};
 
 type Attributes = HashMap<String, AttributeValue>;
@@ -85,7 +86,10 @@ impl Aws {
             let request =
                 self.dynamodb().batch_get_item().request_items(table, batch.expect("the keys are set"));
             let output = self.call(Api::BatchGetItem, || request.clone().send()).await?;
-            rows.extend(of_table(output.responses).flatten().map(|item| Row::of(&item)));
+            for item in required(Api::BatchGetItem, "Responses", output.responses)?.into_values().flatten() {
+                required(Api::BatchGetItem, "key for an item", item.get("pk").and(item.get("sk")))?;
+                rows.push(Row::of(&item));
+            }
             Ok(of_table(output.unprocessed_keys).flat_map(|rest| rest.keys).collect())
         };
         self.work_off(Api::BatchGetItem, keys.iter().map(key_attributes).collect(), get).await?;
@@ -193,6 +197,6 @@ impl Aws {
             .set_exclusive_start_key(after.map(|sk| key_attributes(&Key::new(pk, sk))));
         let output = self.call(Api::Query, || request.clone().send()).await?;
         let next = output.last_evaluated_key().map(|key| Row::of(key).key.sk);
-        Ok(Page::new(output.items().iter().map(Row::of).collect(), next))
+        Ok(Page::new(required(Api::Query, "Items", output.items)?.iter().map(Row::of).collect(), next))
     }
 }

@@ -1,9 +1,12 @@
 //! Access entries.
 
+use std::cell::RefCell;
+
 use aws_sdk_eks::Client;
-use aws_sdk_eks::types::{AccessScope, AccessScopeType};
+use aws_sdk_eks::types::{AccessScope, AccessScopeType, AuthenticationMode, ClusterStatus};
 
 use super::failure::{found, lagging};
+use super::reply::required;
 use super::{Api, Aws, Failure, Fault, Page, timestamp};
 use crate::model::{
     Entry, EntryWrite, Field, Path, Principal, Scope, State, Value, members, policy_arn, policy_name,
@@ -11,6 +14,24 @@ use crate::model::{
 };
 
 const PAGE: i32 = 100;
+
+/// The entry that a series of writes is for.
+pub struct EntryAddress<'a> {
+    cluster: &'a str,
+    principal: &'a str,
+    /// The entry's own ARN, by which it is tagged. Creating the entry gives it a new one.
+    arn: RefCell<Option<String>>,
+}
+
+impl<'a> EntryAddress<'a> {
+    pub fn new(cluster: &'a str, principal: &'a str, live: Option<&Entry>) -> Self {
+        Self { cluster, principal, arn: RefCell::new(live.map(|entry| entry.arn.clone())) }
+    }
+
+    fn arn(&self) -> Result<String, Failure> {
+        required(Api::CreateAccessEntry, "accessEntryArn", self.arn.borrow().clone())
+    }
+}
 
 impl Aws {
     fn eks(&self) -> &Client {
@@ -21,7 +42,7 @@ impl Aws {
         Page::all(async |token| {
             let request = self.eks().list_clusters().max_results(PAGE).set_next_token(token);
             let output = self.call(Api::ListClusters, || request.clone().send()).await?;
-            Ok(Page::new(output.clusters.unwrap_or_default(), output.next_token))
+            Ok(Page::new(required(Api::ListClusters, "clusters", output.clusters)?, output.next_token))
         })
         .await
     }
@@ -36,9 +57,25 @@ impl Aws {
                 .max_results(PAGE)
                 .set_next_token(token);
             let output = self.call(Api::ListAccessEntries, || request.clone().send()).await?;
-            Ok(Page::new(output.access_entries.unwrap_or_default(), output.next_token))
+            Ok(Page::new(
+                required(Api::ListAccessEntries, "accessEntries", output.access_entries)?,
+                output.next_token,
+            ))
         };
         found(Page::all(read).await)
+    }
+
+    /// Whether a cluster whose entries could not be listed, with `failure`, may soon allow it: EKS is
+    /// still creating or updating the cluster, or has switched its authentication mode since.
+    pub async fn is_cluster_changing(&self, cluster: &str, failure: &Failure) -> Result<bool, Failure> {
+        let api = Api::DescribeCluster;
+        let request = self.eks().describe_cluster().name(cluster);
+        let described = required(api, "cluster", self.call(api, || request.clone().send()).await?.cluster)?;
+        let status = required(api, "status", described.status())?;
+        let mode = described.access_config().and_then(|config| config.authentication_mode());
+        let has_entries = mode.is_some_and(|mode| *mode != AuthenticationMode::ConfigMap);
+        Ok(matches!(status, ClusterStatus::Creating | ClusterStatus::Updating | ClusterStatus::Pending)
+            || (has_entries && failure.fault == Fault::ConfigMapMode))
     }
 
     /// The entry without its policies. `None` may as well mean that the cluster is missing.
@@ -46,10 +83,11 @@ impl Aws {
         let api = Api::DescribeAccessEntry;
         let request = self.eks().describe_access_entry().cluster_name(cluster).principal_arn(principal);
         let Some(output) = found(self.call(api, || request.clone().send()).await)? else { return Ok(None) };
-        let entry = output
-            .access_entry
-            .ok_or_else(|| Failure::new(api, Fault::Unavailable, "the answer has no entry"))?;
-        let scalars = [(Field::Type, entry.r#type()), (Field::Username, entry.username())];
+        let entry = required(api, "accessEntry", output.access_entry)?;
+        let scalars = [
+            (Field::Type, Some(required(api, "type", entry.r#type())?)),
+            (Field::Username, entry.username()),
+        ];
         let mut state = State::from_iter(scalars.into_iter().filter_map(|(field, text)| {
             Some((field.into(), Value::text(text.filter(|text| !text.is_empty())?)))
         }));
@@ -67,7 +105,7 @@ impl Aws {
                 .map(|(key, value)| (Path::member(Field::Tags, key), Value::text(value))),
         );
         Ok(Some(Entry {
-            arn: entry.access_entry_arn().unwrap_or_default().into(),
+            arn: required(api, "accessEntryArn", entry.access_entry_arn())?.into(),
             principal: principal.into(),
             created: timestamp(entry.created_at()),
             state,
@@ -84,6 +122,7 @@ impl Aws {
 
     /// Adds the entry's policies to its state.
     pub async fn read_policies(&self, cluster: &str, entry: &mut Entry) -> Result<(), Failure> {
+        let api = Api::ListAssociatedAccessPolicies;
         let read = async |token| {
             let request = self
                 .eks()
@@ -92,15 +131,17 @@ impl Aws {
                 .principal_arn(&entry.principal)
                 .max_results(PAGE)
                 .set_next_token(token);
-            let output = self.call(Api::ListAssociatedAccessPolicies, || request.clone().send()).await?;
-            Ok(Page::new(output.associated_access_policies.unwrap_or_default(), output.next_token))
+            let output = self.call(api, || request.clone().send()).await?;
+            Ok(Page::new(
+                required(api, "associatedAccessPolicies", output.associated_access_policies)?,
+                output.next_token,
+            ))
         };
         for policy in Page::all(read).await.map_err(lagging)? {
-            let name = policy_name(policy.policy_arn().unwrap_or_default());
-            let scope = match policy.access_scope() {
-                Some(scope) if scope.r#type() == Some(&AccessScopeType::Namespace) => {
-                    Scope::Namespaces(scope.namespaces().iter().cloned().collect())
-                }
+            let name = policy_name(required(api, "policyArn", policy.policy_arn())?);
+            let scope = required(api, "accessScope", policy.access_scope())?;
+            let scope = match required(api, "type of scope", scope.r#type())? {
+                AccessScopeType::Namespace => Scope::Namespaces(scope.namespaces().iter().cloned().collect()),
                 _ => Scope::Cluster,
             };
             entry.state.insert(Path::member(Field::AccessPolicies, name), Value::Scope(scope));
@@ -109,12 +150,18 @@ impl Aws {
         Ok(())
     }
 
+    /// Makes one write that needs no ARN of the entry, so any but a change of tags.
     pub async fn write_entry(
         &self,
         cluster: &str,
         principal: &str,
         write: &EntryWrite,
     ) -> Result<(), Failure> {
+        self.write_entry_at(&EntryAddress::new(cluster, principal, None), write).await
+    }
+
+    pub async fn write_entry_at(&self, entry: &EntryAddress<'_>, write: &EntryWrite) -> Result<(), Failure> {
+        let EntryAddress { cluster, principal, .. } = *entry;
         let partition = Principal::parse(principal).map_or("aws", |principal| principal.partition);
         let groups =
             |state| Vec::from_iter(members(state, Field::KubernetesGroups).map(|(name, _)| name.to_owned()));
@@ -133,7 +180,10 @@ impl Aws {
                     .set_username(username(state))
                     .set_kubernetes_groups(Some(groups(state)).filter(|groups| !groups.is_empty()))
                     .set_tags((!tags.is_empty()).then(|| tags.into_iter().collect()));
-                self.call(Api::CreateAccessEntry, || request.clone().send()).await.map(drop)
+                let output = self.call(Api::CreateAccessEntry, || request.clone().send()).await;
+                output.map(|output| {
+                    *entry.arn.borrow_mut() = output.access_entry.and_then(|new| new.access_entry_arn)
+                })
             }
             EntryWrite::Update(state) => {
                 let request = self
@@ -170,16 +220,17 @@ impl Aws {
                     .policy_arn(policy_arn(partition, policy));
                 found(self.call(Api::DisassociateAccessPolicy, || request.clone().send()).await).map(drop)
             }
-            EntryWrite::Tag { arn, tags } => {
+            EntryWrite::Tag(tags) => {
                 let request = self
                     .eks()
                     .tag_resource()
-                    .resource_arn(arn)
+                    .resource_arn(entry.arn()?)
                     .set_tags(Some(tags.clone().into_iter().collect()));
                 self.call(Api::TagResource, || request.clone().send()).await.map(drop)
             }
-            EntryWrite::Untag { arn, keys } => {
-                let request = self.eks().untag_resource().resource_arn(arn).set_tag_keys(Some(keys.clone()));
+            EntryWrite::Untag(keys) => {
+                let request =
+                    self.eks().untag_resource().resource_arn(entry.arn()?).set_tag_keys(Some(keys.clone()));
                 self.call(Api::UntagResource, || request.clone().send()).await.map(drop)
             }
             EntryWrite::Delete => {

@@ -3,7 +3,13 @@
 use aws_sdk_iam::Client;
 use jiff::Timestamp;
 
+use super::reply::required;
 use super::{Api, Aws, Failure, Page, timestamp};
+
+/// A list that is cut short and does not say where it goes on is a failed read.
+fn next(api: Api, is_truncated: bool, marker: Option<String>) -> Result<Option<String>, Failure> {
+    if is_truncated { required(api, "Marker", marker).map(Some) } else { Ok(marker) }
+}
 
 impl Aws {
     /// The ARN of every role and user, with when it was created. Listing takes a call for each
@@ -14,13 +20,13 @@ impl Aws {
             let request = iam.list_roles().max_items(1000).set_marker(marker);
             let output = self.call(Api::ListRoles, || request.clone().send()).await?;
             let roles = output.roles.into_iter().map(|role| (role.arn, timestamp(Some(&role.create_date))));
-            Ok(Page::new(roles.collect(), output.marker))
+            Ok(Page::new(roles.collect(), next(Api::ListRoles, output.is_truncated, output.marker)?))
         });
         let users = Page::all(async |marker| {
             let request = iam.list_users().max_items(1000).set_marker(marker);
             let output = self.call(Api::ListUsers, || request.clone().send()).await?;
             let users = output.users.into_iter().map(|user| (user.arn, timestamp(Some(&user.create_date))));
-            Ok(Page::new(users.collect(), output.marker))
+            Ok(Page::new(users.collect(), next(Api::ListUsers, output.is_truncated, output.marker)?))
         });
         let (roles, users) = tokio::try_join!(biased; roles, users)?;
         // IAM does not list the root user, who is as old as the account.

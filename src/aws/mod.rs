@@ -15,6 +15,7 @@ mod iam;
 mod operator_config;
 mod pace;
 mod profile;
+mod reply;
 mod sns;
 mod sqs;
 mod ssm;
@@ -38,14 +39,15 @@ use jiff::Timestamp;
 
 pub use self::api::Api;
 pub use self::ec2::{FILTER_VALUES, Selection};
+pub use self::eks::EntryAddress;
 pub use self::failure::{Failure, Fault};
 pub use self::function_config::function_config;
 pub use self::operator_config::operator_config;
 pub use self::pace::{POLLERS, Pace};
 pub use self::profile::{Profile, SignIn};
 pub use self::sns::Notification;
-pub use self::ssm::{Parameter, Sealing};
-pub use self::store::{Item, Key, Rows, Stored};
+pub use self::ssm::{Parameter, Sealing, Undecrypted};
+pub use self::store::{Item, Key, Rows, Stored, Unreadable};
 use crate::model::Settings;
 
 const ATTEMPTS: u32 = 3;

@@ -3,6 +3,7 @@
 use aws_sdk_sns::Client;
 use aws_sdk_sns::types::MessageAttributeValue;
 
+use super::reply::required;
 use super::{Api, Aws, Failure};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -27,6 +28,7 @@ impl Aws {
             let value = MessageAttributeValue::builder().data_type(kind).string_value(text).build();
             request = request.message_attributes(*name, value.expect("the type is set"));
         }
-        self.call(Api::Publish, || request.clone().send()).await.map(drop)
+        let output = self.call(Api::Publish, || request.clone().send()).await?;
+        required(Api::Publish, "MessageId", output.message_id).map(drop)
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::SendMessageBatchRequestEntry;
 
+use super::reply::required;
 use super::{Api, Aws, Failure, Fault};
 
 /// SQS delays a message for no longer.
@@ -31,6 +32,11 @@ impl Aws {
             if let Some(failed) = output.failed().first() {
                 return Err(Failure::new(Api::SendMessageBatch, Fault::Unavailable, failed.code()));
             }
+            required(
+                Api::SendMessageBatch,
+                "result for a message",
+                output.successful().get(batch.len() - 1),
+            )?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use aws_sdk_ssm::types::{ParameterStringFilter, ParameterType};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::failure::found;
+use super::reply::required;
 use super::{Api, Aws, Failure, Fault, Page};
 
 /// The most that either call takes or gives at once.
@@ -27,14 +28,57 @@ pub enum Sealing {
     Secure(Option<String>),
 }
 
-fn parameters(read: Option<Vec<aws_sdk_ssm::types::Parameter>>) -> Vec<Parameter> {
-    let convert = |parameter: aws_sdk_ssm::types::Parameter| Parameter {
-        secure: parameter.r#type == Some(ParameterType::SecureString),
-        name: parameter.name.unwrap_or_default(),
-        text: parameter.value.unwrap_or_default(),
-        version: parameter.version,
+/// A SecureString whose key the caller may not use.
+#[derive(Debug, Clone)]
+pub struct Undecrypted {
+    pub name: String,
+    /// `None` if the caller may not describe parameters.
+    pub key: Option<String>,
+    pub failure: Failure,
+}
+
+impl Undecrypted {
+    /// Says why the document counts as broken, and what to do.
+    pub fn message(&self) -> String {
+        let key = self.key.as_ref().map_or("a key".into(), |key| format!("the key {key}"));
+        format!(
+            "it is a SecureString under {key}, and decrypting it was refused ({}). Use Parameter Store's default key, or the stack's DocumentKeyArn",
+            self.failure.detail
+        )
+    }
+}
+
+/// A parameter that exists, whether or not it could be decrypted.
+type Read = Result<Parameter, Undecrypted>;
+
+fn convert(api: Api, read: Option<Vec<aws_sdk_ssm::types::Parameter>>) -> Result<Vec<Parameter>, Failure> {
+    let convert = |parameter: aws_sdk_ssm::types::Parameter| {
+        Ok(Parameter {
+            secure: parameter.r#type == Some(ParameterType::SecureString),
+            name: required(api, "Name", parameter.name)?,
+            text: required(api, "Value", parameter.value)?,
+            version: parameter.version,
+        })
     };
-    read.into_iter().flatten().map(convert).collect()
+    required(api, "Parameters", read)?.into_iter().map(convert).collect()
+}
+
+/// Fails, naming the parameter, if any could not be decrypted.
+fn all_decrypted(read: Vec<Read>) -> Result<Vec<Parameter>, Failure> {
+    let name_it = |Undecrypted { name, failure, .. }| {
+        Failure::new(failure.api, failure.fault, format!("{name} cannot be decrypted: {}", failure.detail))
+    };
+    read.into_iter().map(|read| read.map_err(name_it)).collect()
+}
+
+/// A parameter that one read shows and the next does not may be new, so it is not taken for absent.
+fn changed_meanwhile(name: &str) -> Failure {
+    Failure::new(Api::GetParameters, Fault::NotYet, format!("{name} changed while it was read"))
+}
+
+/// Parameter Store passes on KMS's refusals under many codes: of a key that is denied, disabled or deleted.
+fn may_be_about_a_key(failure: &Failure) -> bool {
+    matches!(failure.fault, Fault::Denied | Fault::Refused | Fault::NotFound)
 }
 
 impl Aws {
@@ -44,32 +88,83 @@ impl Aws {
 
     /// Those of `names` that exist. A name may end in `:VERSION`.
     pub async fn parameters(&self, names: &[String]) -> Result<Vec<Parameter>, Failure> {
-        let read = async |names: &[String]| {
-            let request = self.ssm().get_parameters().set_names(Some(names.to_vec())).with_decryption(true);
-            Ok(parameters(self.call(Api::GetParameters, || request.clone().send()).await?.parameters))
+        all_decrypted(self.each_parameter(names).await?)
+    }
+
+    /// As [`Self::parameters`], but a parameter that cannot be decrypted fails alone.
+    pub async fn each_parameter(&self, names: &[String]) -> Result<Vec<Read>, Failure> {
+        stream::iter(names.chunks(PAGE)).map(|names| self.read_batch(names)).buffered(4).try_concat().await
+    }
+
+    async fn read_batch(&self, names: &[String]) -> Result<Vec<Read>, Failure> {
+        let get = async |names: Vec<String>, decrypt| {
+            let request = self.ssm().get_parameters().set_names(Some(names)).with_decryption(decrypt);
+            convert(
+                Api::GetParameters,
+                self.call(Api::GetParameters, || request.clone().send()).await?.parameters,
+            )
         };
-        stream::iter(names.chunks(PAGE)).map(read).buffered(4).try_concat().await
+        let refusal = match get(names.to_vec(), true).await {
+            Err(failure) if may_be_about_a_key(&failure) => failure,
+            result => return Ok(result?.into_iter().map(Ok).collect()),
+        };
+        // One key fails the whole call, so each SecureString is asked for alone.
+        let found = get(names.to_vec(), false).await?;
+        if !found.iter().any(|parameter| parameter.secure) {
+            return Err(refusal);
+        }
+        let mut read = Vec::new();
+        for parameter in found {
+            if !parameter.secure {
+                read.push(Ok(parameter));
+                continue;
+            }
+            let Parameter { name, version, .. } = parameter;
+            read.push(match get(vec![format!("{name}:{version}")], true).await {
+                Err(failure) if may_be_about_a_key(&failure) => {
+                    // KMS's refusal does not always name the key.
+                    let key = match self.key_of(&name).await {
+                        Err(unknown) if !unknown.is_transient() => None,
+                        result => result?,
+                    };
+                    Err(Undecrypted { name, key, failure })
+                }
+                result => Ok(result?.pop().ok_or_else(|| changed_meanwhile(&name))?),
+            });
+        }
+        Ok(read)
     }
 
     pub async fn parameters_under(&self, path: &str) -> Result<Vec<Parameter>, Failure> {
+        all_decrypted(self.each_parameter_under(path).await?)
+    }
+
+    /// As [`Self::parameters_under`], but a parameter that cannot be decrypted fails alone.
+    pub async fn each_parameter_under(&self, path: &str) -> Result<Vec<Read>, Failure> {
         Page::all(async |token| self.parameter_page(path, token).await).await
     }
 
-    pub async fn parameter_page(
-        &self,
-        path: &str,
-        token: Option<String>,
-    ) -> Result<Page<Parameter>, Failure> {
+    /// Lists without decryption, since one key would fail the whole listing, and then reads the
+    /// page's SecureStrings by name.
+    pub async fn parameter_page(&self, path: &str, token: Option<String>) -> Result<Page<Read>, Failure> {
+        let api = Api::GetParametersByPath;
         let request = self
             .ssm()
             .get_parameters_by_path()
             .path(path)
             .recursive(true)
-            .with_decryption(true)
             .max_results(PAGE as i32)
             .set_next_token(token);
-        let output = self.call(Api::GetParametersByPath, || request.clone().send()).await?;
-        Ok(Page::new(parameters(output.parameters), output.next_token))
+        let output = self.call(api, || request.clone().send()).await?;
+        let (secure, plain): (Vec<_>, Vec<_>) =
+            convert(api, output.parameters)?.into_iter().partition(|parameter| parameter.secure);
+        let names = Vec::from_iter(secure.into_iter().map(|parameter| parameter.name));
+        let mut read = self.each_parameter(&names).await?;
+        if read.len() < names.len() {
+            return Err(changed_meanwhile(path));
+        }
+        read.extend(plain.into_iter().map(Ok));
+        Ok(Page::new(read, output.next_token))
     }
 
     /// A write that names no key moves a SecureString to the default one, so its key is looked up.
@@ -77,15 +172,23 @@ impl Aws {
         if !parameter.secure {
             return Ok(Sealing::Plain);
         }
-        let filter = ParameterStringFilter::builder().key("Name").option("Equals").values(&parameter.name);
+        Ok(Sealing::Secure(self.key_of(&parameter.name).await?))
+    }
+
+    /// Returns a SecureString's KMS key as its writer named it: by id, ARN or alias.
+    pub async fn key_of(&self, name: &str) -> Result<Option<String>, Failure> {
+        let filter = ParameterStringFilter::builder().key("Name").option("Equals").values(name);
         let filter = filter.build().expect("the key is set");
         let read = async |token| {
             let request =
                 self.ssm().describe_parameters().parameter_filters(filter.clone()).set_next_token(token);
             let output = self.call(Api::DescribeParameters, || request.clone().send()).await?;
-            Ok(Page::new(output.parameters.unwrap_or_default(), output.next_token))
+            Ok(Page::new(
+                required(Api::DescribeParameters, "Parameters", output.parameters)?,
+                output.next_token,
+            ))
         };
-        Ok(Sealing::Secure(Page::all(read).await?.pop().and_then(|described| described.key_id)))
+        Ok(Page::all(read).await?.pop().and_then(|described| described.key_id))
     }
 
     pub async fn put_parameter(

@@ -43,6 +43,20 @@ pub struct Stored<T> {
     revision: Option<String>,
 }
 
+/// An item that this release cannot read.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the item {} {} is unreadable: {cause}", key.pk, key.sk)]
+pub struct Unreadable {
+    pub key: Key,
+    pub cause: String,
+}
+
+impl From<Unreadable> for Failure {
+    fn from(unreadable: Unreadable) -> Self {
+        Self::new(Api::BatchGetItem, Fault::Refused, unreadable.to_string())
+    }
+}
+
 #[derive(Default)]
 pub struct Rows(BTreeMap<Key, Row>);
 
@@ -50,25 +64,34 @@ pub(super) type Memory = BTreeMap<Key, Row>;
 
 impl Rows {
     pub fn get<T: Item>(&self, key: &Key) -> Result<Stored<T>, Failure> {
-        stored(self.0.get(key))
+        Ok(stored(self.0.get(key))?)
+    }
+
+    /// Returns why the item cannot be read as a `T`, if it exists and cannot.
+    pub fn unreadable<T: Item>(&self, key: &Key) -> Option<Unreadable> {
+        stored::<T>(self.0.get(key)).err()
+    }
+
+    /// As [`Self::get`], with `stand_in` for an item that cannot be read. Changing it replaces that item.
+    pub fn get_or<T: Item>(&self, key: &Key, stand_in: impl FnOnce(Unreadable) -> T) -> Stored<T> {
+        let row = self.0.get(key);
+        let revision = row.map(|row| row.revision.clone());
+        stored(row).unwrap_or_else(|unreadable| Stored { data: stand_in(unreadable), revision })
     }
 }
 
-fn stored<T: Item>(row: Option<&Row>) -> Result<Stored<T>, Failure> {
+fn stored<T: Item>(row: Option<&Row>) -> Result<Stored<T>, Unreadable> {
     let Some(row) = row else { return Ok(Stored::default()) };
     Ok(Stored { data: decode(row)?, revision: Some(row.revision.clone()) })
 }
 
-/// An item that cannot be read is an outage, never an empty item: it may be a pause or a debt.
-fn decode<T: DeserializeOwned>(row: &Row) -> Result<T, Failure> {
+/// An item that cannot be read is never taken for an empty one: it may be a pause or an owed start.
+fn decode<T: DeserializeOwned>(row: &Row) -> Result<T, Unreadable> {
     let data = match row.version {
         VERSION => serde_json::from_str(&row.data).map_err(|error| error.to_string()),
         other => Err(format!("it has version {other}, and this release knows version {VERSION}")),
     };
-    data.map_err(|cause| {
-        let Key { pk, sk } = &row.key;
-        Failure::new(Api::BatchGetItem, Fault::Refused, format!("the item {pk} {sk} is unreadable: {cause}"))
-    })
+    data.map_err(|cause| Unreadable { key: row.key.clone(), cause })
 }
 
 impl Aws {
@@ -153,7 +176,8 @@ impl Aws {
         self.delete_row(table, key).await
     }
 
-    /// A page of the partition's items whose sort keys lie in `range`, in their order.
+    /// A page of the partition's items whose sort keys lie in `range`, in their order. Items that
+    /// cannot be read are passed over, and do not count towards `limit`.
     pub async fn list<T: DeserializeOwned>(
         &self,
         pk: &str,
@@ -161,12 +185,40 @@ impl Aws {
         limit: i32,
         after: Option<String>,
     ) -> Result<Page<(Key, T)>, Failure> {
+        let mut listed = Page::new(Vec::new(), after);
+        loop {
+            let page = self.list_each(pk, range, limit - listed.items.len() as i32, listed.next).await?;
+            let is_whole = page.items.iter().all(Result::is_ok);
+            listed.items.extend(page.items.into_iter().flatten());
+            listed.next = page.next;
+            if is_whole || listed.next.is_none() {
+                return Ok(listed);
+            }
+        }
+    }
+
+    /// As [`Self::list`], with an error in the place of each item that cannot be read.
+    pub async fn list_each<T: DeserializeOwned>(
+        &self,
+        pk: &str,
+        range: [&str; 2],
+        limit: i32,
+        after: Option<String>,
+    ) -> Result<Page<Result<(Key, T), Unreadable>>, Failure> {
         let Some(table) = &self.shared.table else { return Ok(Page::new(Vec::new(), None)) };
         let page = self.query_rows(table, pk, range, limit, after).await?;
         // DynamoDB takes days to delete what has expired.
         let current = page.items.iter().filter(|row| row.expires > self.now().as_second());
-        let items = current.map(|row| Ok((row.key.clone(), decode(row)?))).collect::<Result<_, _>>()?;
-        Ok(Page::new(items, page.next))
+        Ok(Page::new(current.map(|row| Ok((row.key.clone(), decode(row)?))).collect(), page.next))
+    }
+
+    /// Returns the items of a whole partition that cannot be read as a `T`.
+    pub async fn unreadable_in<T: DeserializeOwned>(&self, pk: &str) -> Result<Vec<Unreadable>, Failure> {
+        Page::all(async |after| {
+            let page = self.list_each::<T>(pk, ["!", "~"], 1000, after).await?;
+            Ok(Page::new(page.items.into_iter().filter_map(Result::err).collect(), page.next))
+        })
+        .await
     }
 
     fn row(&self, key: &Key, data: &impl Serialize, kept_days: u32) -> Row {

@@ -106,7 +106,7 @@ pub enum Command {
     Resume(Resume),
     /// Check that undrift itself is working
     #[command(after_help = examples!("undrift doctor --region eu-west-1"))]
-    Doctor,
+    Doctor(Doctor),
     /// Print the targets that an event names, offline
     #[command(after_help = examples!("undrift route events/ec2-delete-tags.json"))]
     Route {
@@ -280,6 +280,15 @@ pub struct Resume {
     /// End every pause, and let restarts go on
     #[arg(long, group = "what")]
     pub all: bool,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Delete the table's items that this release cannot read
+    #[arg(long)]
+    pub clear: bool,
     #[command(flatten)]
     pub consent: Consent,
 }

@@ -23,17 +23,27 @@ pub fn describe(target: &Target, pause: &Pause, now: Timestamp) -> String {
     format!("{target} is paused until {} ({left} more) by {by}: {reason}", clock(*until))
 }
 
+/// Describes a pause that this release cannot read, given its key in the table.
+pub fn describe_unreadable(key: &str) -> String {
+    let held = key.parse().map_or("everything".into(), |target| render::label(&target, &Names::new()));
+    format!("a pause that this release cannot read ({key}) holds {held}")
+}
+
 fn listed(pauses: &Pauses, now: Timestamp) -> Page {
     let mut page = Page::default();
-    for (target, pause) in &pauses.0 {
+    for (target, pause) in &pauses.known {
         page.line(PLAIN, describe(target, pause, now));
+    }
+    for key in pauses.unreadable.keys() {
+        page.line(YELLOW, describe_unreadable(key));
     }
     page
 }
 
 fn to_json(pauses: &Pauses) -> Value {
     let one = |(target, Pause { until, reason, by }): (&Target, &Pause)| json!({"target": target, "until": until, "reason": reason, "by": by});
-    pauses.0.iter().map(one).collect()
+    let unreadable = |(key, stored): (&String, &Value)| json!({"target": key, "until": stored["until"], "reason": describe_unreadable(key), "by": stored["by"]});
+    pauses.known.iter().map(one).chain(pauses.unreadable.iter().map(unreadable)).collect()
 }
 
 /// A pause on a mistyped id would protect nothing. A read that fails does not stand in a brake's way.
@@ -61,15 +71,16 @@ pub async fn pause(context: &Context, args: args::Pause) -> Result<Exit> {
         };
         ensure!(!is_missing(&session, &target).await, "{} has no {target}", session.place());
         let now = session.aws().now();
-        let mut replaced = session.engine.vitals().await?.pauses;
-        replaced.0.retain(|paused, _| *paused == target);
+        let mut replaced = session.engine.pauses().await?;
+        replaced.known.retain(|paused, _| *paused == target);
+        replaced.unreadable.retain(|paused, _| *paused == target.to_string());
         let (label, length) = (render::label(&target, &Names::new()), times::between(now, now + args.length));
         let question = format!("Pause {label} of {} for {length} from now?", session.place());
         context.console.confirm(listed(&replaced, now), &question, args.consent)?;
         session.engine.pause(&target, session.aws().now() + args.length, reason).await?;
     }
-    let pauses = session.engine.vitals().await?.pauses;
-    let page = if pauses.0.is_empty() {
+    let pauses = session.engine.pauses().await?;
+    let page = if pauses.is_empty() {
         Page::of(PLAIN, "Nothing is paused.")
     } else {
         listed(&pauses, session.aws().now())
@@ -87,18 +98,17 @@ pub async fn resume(context: &Context, args: args::Resume) -> Result<Exit> {
         None => Target::Sweep,
     };
     let is_whole = target == Target::Sweep;
-    let is_meant = |(paused, _): &(Target, Pause)| !args.restarts && (is_whole || *paused == target);
-    let sort = |vitals: Vitals| {
-        let (ending, staying) = vitals.pauses.0.into_iter().partition(is_meant);
-        (Pauses(ending), Pauses(staying), vitals.restarts.halted.filter(|_| is_whole))
+    let sort = |Vitals { mut pauses, restarts, .. }| {
+        let ending = if args.restarts { Pauses::default() } else { pauses.take(&target) };
+        (ending, pauses, restarts.halted.filter(|_| is_whole))
     };
     let (ending, _, halt) = sort(vitals);
 
     // Messages say "run `undrift resume`" of either, and whoever follows one must not end the other.
-    if halt.is_some() && !ending.0.is_empty() && !args.all {
+    if halt.is_some() && !ending.is_empty() && !args.all {
         bail!("restarts are halted and there are pauses too: add --restarts, a TARGET, or --all for both");
     }
-    ensure!(is_whole || !ending.0.is_empty(), "{target} has no pause of its own: `undrift pause` lists them");
+    ensure!(is_whole || !ending.is_empty(), "{target} has no pause of its own: `undrift pause` lists them");
 
     let question = format!("{}, in {}?", deed(&ending, is_whole), session.place());
     console.confirm(resume_preview(&ending, halt.as_deref(), now), &question, args.consent)?;
@@ -109,7 +119,7 @@ pub async fn resume(context: &Context, args: args::Resume) -> Result<Exit> {
         "the pauses or the halt have changed meanwhile, so nothing was resumed: run the command again"
     );
 
-    let resumed = if ending.0.is_empty() {
+    let resumed = if ending.is_empty() {
         session.engine.resume_restarts().await?;
         session.engine.look_soon(&target).await
     } else {
@@ -139,7 +149,7 @@ fn resume_preview(ending: &Pauses, halt: Option<&str>, now: Timestamp) -> Page {
 
 /// What `resume` asks leave for.
 fn deed(ending: &Pauses, is_whole: bool) -> String {
-    match (ending.0.len(), is_whole) {
+    match (ending.len(), is_whole) {
         (0, _) => "Let failed restarts be tried again".into(),
         (number, true) => format!("End {} and let failed restarts be tried again", count(number, "pause")),
         (_, false) => "End this pause".into(),
@@ -148,13 +158,13 @@ fn deed(ending: &Pauses, is_whole: bool) -> String {
 
 fn resumed_page(ended: &Pauses, was_halted: bool, staying: &Pauses, now: Timestamp) -> Page {
     let mut page = Page::of(GREEN.bold(), "Resumed.");
-    if !ended.0.is_empty() {
-        page.then(BOLD, format_args!(" {} ended.", count(ended.0.len(), "pause")));
+    if !ended.is_empty() {
+        page.then(BOLD, format_args!(" {} ended.", count(ended.len(), "pause")));
     }
     if was_halted {
         page.then(BOLD, " Restarts go on.");
     }
-    if !staying.0.is_empty() {
+    if !staying.is_empty() {
         page.line(YELLOW, "Still in force:").append(listed(staying, now));
     }
     page

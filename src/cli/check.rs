@@ -1,12 +1,14 @@
 //! `plan` and `apply`.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::args::{Apply, Format, Plan};
 use super::folder::Folder;
+use super::interrupt::run_to_safe_point;
 use super::page::{DIM, count};
 use super::session::Context;
 use super::{Exit, render};
@@ -56,8 +58,25 @@ pub async fn apply(context: &Context, args: Apply) -> Result<Exit> {
     context.console.confirm(page, &question, args.consent)?;
 
     let targets = Vec::from_iter(drifted.iter().map(|checked| checked.report.target.clone()));
-    let applied =
-        session.check(&targets, Options { approved: Some(&Approval::of(&preview)), ..options() }).await;
+    let (approval, interrupted) = (Approval::of(&preview), Cell::new(false));
+    let applying = session
+        .check(&targets, Options { approved: Some(&approval), interrupted: Some(&interrupted), ..options() });
+    let replaced = Vec::from_iter(drifted.iter().filter(|checked| checked.plan.replaces_entry()));
+    let applied = if replaced.is_empty() {
+        applying.await
+    } else if let Some(applied) = run_to_safe_point(&context.console, &interrupted, applying).await {
+        applied
+    } else {
+        for report in replaced.iter().map(|checked| &checked.report) {
+            report
+                .warnings
+                .iter()
+                .for_each(|warning| context.console.warn(format!("{}: {warning}", report.target)));
+        }
+        bail!(
+            "stopped at once, so an entry may be missing or incomplete: run `undrift apply`, and check the values above"
+        );
+    };
     let results = session.report(&applied).resources;
     let mut page = render::resources(&results, &names);
     let latest =

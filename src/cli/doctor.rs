@@ -5,11 +5,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
+use super::clear::clear;
+use super::document_keys::key_problems;
 use super::order::is_bridge;
 use super::page::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW, count};
 use super::session::{Context, Session};
 use super::store::Store;
-use super::{Exit, brakes, render, times};
+use super::{Exit, args, brakes, render, times};
 use crate::aws::{Failure, Fault};
 use crate::declare::{Place, Selector};
 use crate::engine::{START_OVERDUE, Vitals};
@@ -38,8 +40,11 @@ fn each(grade: Grade, messages: impl IntoIterator<Item = String>, well: impl Int
     if findings.is_empty() { one(Grade::Ok, well) } else { findings }
 }
 
-pub async fn doctor(context: &Context) -> Result<Exit> {
+pub async fn doctor(context: &Context, args: args::Doctor) -> Result<Exit> {
     let session = context.connect().await?;
+    if args.clear {
+        return clear(context, &session, args.consent).await;
+    }
     let (aws, settings) = (session.aws(), session.engine.settings());
     let mut checks = vec![("stack", Ok(stack(&session))), ("trail", trail(&session).await)];
     if !settings.rules.is_empty() {
@@ -52,7 +57,8 @@ pub async fn doctor(context: &Context) -> Result<Exit> {
     if aws.has_table() {
         match session.engine.vitals().await {
             Ok(vitals) => {
-                checks.extend(ledger(&vitals, settings, aws.now()).map(|(name, found)| (name, Ok(found))))
+                checks.extend(ledger(&vitals, settings, aws.now()).map(|(name, found)| (name, Ok(found))));
+                checks.push(("table", unreadable(&session, &vitals).await));
             }
             Err(failure) => checks.push(("table", Err(failure))),
         }
@@ -65,6 +71,7 @@ pub async fn doctor(context: &Context) -> Result<Exit> {
         ]),
         Err(failure) => checks.push(("documents", Err(failure))),
     }
+    checks.push(("keys", keys(&session).await));
 
     let (mut page, mut listed, mut wrong) = (Page::default(), Vec::new(), 0);
     for (check, findings) in checks {
@@ -179,13 +186,27 @@ fn ledger(vitals: &Vitals, settings: &Settings, now: Timestamp) -> [(&'static st
     if halt.is_some() || starts.is_empty() {
         starts.extend(each(Grade::Problem, halt, "no start is owed"));
     }
-    let paused = pauses.0.iter().map(|(target, pause)| brakes::describe(target, pause, now));
+    let paused = pauses.known.iter().map(|(target, pause)| brakes::describe(target, pause, now));
     [
         ("last event", event),
         ("last sweep", sweep),
         ("restarts", starts),
         ("pauses", each(Grade::Note, paused, "none")),
     ]
+}
+
+/// Finds nothing, not even that all is well, unless an item cannot be read.
+async fn unreadable(session: &Session, vitals: &Vitals) -> Result<Findings, Failure> {
+    let items = session.engine.unreadable_items().await?;
+    let pauses = vitals.pauses.unreadable.keys().map(|key| brakes::describe_unreadable(key));
+    let problem =
+        |what| (Grade::Problem, format!("{what}. Upgrade undrift, or run `undrift doctor --clear`"));
+    Ok(pauses.chain(items.iter().map(ToString::to_string)).map(problem).collect())
+}
+
+async fn keys(session: &Session) -> Result<Findings, Failure> {
+    let problems = key_problems(session).await?.into_iter();
+    Ok(problems.map(|it| (if it.is_certain { Grade::Problem } else { Grade::Note }, it.message)).collect())
 }
 
 fn documents(store: &Store) -> Findings {
@@ -207,7 +228,13 @@ fn idle(session: &Session, store: &Store, is_idle: impl Fn(&Place, &Selector) ->
     let idle = store.parameters.iter().filter(|(name, parameter)| {
         Place::of(session.prefix(), name).is_some_and(|place| is_idle(&place, &Selector::of(&parameter.text)))
     });
-    idle.map(|(name, _)| format!("{name} applies to nothing: correct it, or delete it")).collect()
+    let advise = |name: &String| match Place::of(session.prefix(), name) {
+        Some(Place::Instance(_)) => format!(
+            "{name} applies to nothing, since its instance no longer exists: delete its file and run `undrift push --prune`. Declare instances that come and go in a shared document that matches their tags"
+        ),
+        _ => format!("{name} applies to nothing: correct it, or delete it"),
+    };
+    idle.map(|(name, _)| advise(name)).collect()
 }
 
 async fn instances(session: &Session, store: &Store) -> Result<Findings, Failure> {

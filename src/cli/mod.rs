@@ -3,8 +3,10 @@
 // What the commands stand on.
 mod args;
 mod console;
+mod document_keys;
 mod edits;
 mod folder;
+mod interrupt;
 mod order;
 mod page;
 mod render;
@@ -18,6 +20,7 @@ mod times;
 mod accept;
 mod brakes;
 mod check;
+mod clear;
 mod demo;
 mod doctor;
 mod documents;
@@ -135,7 +138,7 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
         Command::History(args) => history::history(context, args).await,
         Command::Pause(args) => brakes::pause(context, args).await,
         Command::Resume(args) => brakes::resume(context, args).await,
-        Command::Doctor => doctor::doctor(context).await,
+        Command::Doctor(args) => doctor::doctor(context, args).await,
         Command::Route { event } => events::route(context, &event),
         Command::Handle { event, consent } => events::handle(context, &event, consent).await,
         Command::Schema => {

@@ -69,6 +69,26 @@ impl Documents {
                 .map_err(|fault| DocumentError::new(parameter_name, fault)),
             text: unescaped,
         };
+        self.put(place, parameter_name, parameter, || Selector::of(text));
+    }
+
+    /// Adds a document whose text cannot be had, as a broken one. If it is shared, it may apply to anything.
+    pub fn insert_unreadable(&mut self, prefix: &str, parameter_name: &str, message: &str) {
+        let Some(place) = Place::of(prefix, parameter_name) else { return };
+        let error = DocumentError { name: parameter_name.into(), line: None, message: message.into() };
+        let parameter =
+            Parameter { digest: digest(parameter_name), text: String::new(), document: Err(error) };
+        self.put(place, parameter_name, parameter, Selector::everything);
+    }
+
+    /// `if_broken` says what a broken shared document could apply to.
+    fn put(
+        &mut self,
+        place: Place,
+        parameter_name: &str,
+        parameter: Parameter,
+        if_broken: impl FnOnce() -> Selector,
+    ) {
         match place {
             Place::Instance(id) => {
                 self.instances.insert(id, Arc::new(parameter));
@@ -78,7 +98,7 @@ impl Documents {
             }
             Place::Shared => {
                 let sound = parameter.document.as_ref().ok().and_then(|document| document.selector.clone());
-                let selector = sound.unwrap_or_else(|| Selector::of(text));
+                let selector = sound.unwrap_or_else(if_broken);
                 self.shared.insert(parameter_name.into(), Arc::new((selector, parameter)));
             }
         }

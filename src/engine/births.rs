@@ -3,30 +3,41 @@
 use std::collections::BTreeMap;
 
 use super::run::Run;
+use crate::aws::Failure;
 use crate::model::Principal;
 use crate::plan::Birth;
 
 impl Run<'_> {
-    /// What IAM says of a principal. It can speak only for this account.
+    /// Returns what IAM says of a principal. A failure to ask becomes a warning.
     pub async fn birth(&self, arn: &str, warnings: &mut Vec<String>) -> Birth {
-        if Principal::parse(arn).is_none_or(|principal| principal.account != self.engine.account) {
-            return Birth::Unknown;
+        self.try_birth(arn).await.unwrap_or_else(|failure| {
+            if !self.warned_of_iam.replace(true) {
+                warnings.push(format!("principals were not checked against IAM: {failure}"));
+            }
+            Birth::Unknown
+        })
+    }
+
+    /// Returns what IAM says of a principal, which is [`Birth::Unknown`] for one of another account.
+    pub async fn try_birth(&self, arn: &str) -> Result<Birth, Failure> {
+        if !self.is_local(arn) {
+            return Ok(Birth::Unknown);
         }
         let list = async || {
-            let principals = self.aws.iam_principals().await;
-            let principals = principals.inspect_err(|failure| {
-                warnings.push(format!("principals were not checked against IAM: {failure}"))
-            })?;
-            Ok(BTreeMap::from_iter(
-                principals.into_iter().map(|(arn, born)| (arn.to_ascii_lowercase(), born)),
-            ))
+            let principals = self.aws.iam_principals().await?.into_iter();
+            Ok(BTreeMap::from_iter(principals.map(|(arn, born)| (arn.to_ascii_lowercase(), born))))
         };
-        match self.births.get_or_init(list).await {
-            // Every real account has a role, so an empty list is no proof that this one is gone.
-            Ok(births) if !births.is_empty() => {
-                births.get(&arn.to_ascii_lowercase()).map_or(Birth::Missing, |&born| Birth::At(born))
-            }
-            _ => Birth::Unknown,
-        }
+        let births = self.births.get_or_init(list).await.as_ref().map_err(Clone::clone)?;
+        Ok(match births.get(&arn.to_ascii_lowercase()) {
+            Some(&born) => Birth::At(born),
+            // Every real account has a role, so a list without any is no proof that this one is gone.
+            None if births.keys().any(|arn| arn.contains(":role/")) => Birth::Missing,
+            None => Birth::Unknown,
+        })
+    }
+
+    /// Whether the principal is of this account.
+    pub fn is_local(&self, arn: &str) -> bool {
+        Principal::parse(arn).is_some_and(|principal| principal.account == self.engine.account)
     }
 }

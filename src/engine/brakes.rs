@@ -7,7 +7,7 @@ use super::ledger::{Campaign, campaign_key};
 use super::run::Run;
 use crate::aws::Failure;
 use crate::model::{Mode, Reason, State, digest};
-use crate::plan::brake_for_outage;
+use crate::plan::{Plan, brake_for_outage, is_expiry};
 
 impl Run<'_> {
     /// All but the limit, which [`Self::claim`] applies to what is left.
@@ -45,6 +45,13 @@ impl Run<'_> {
             let message = "it appeared after the plan that you agreed to: run `undrift apply` again";
             plan.hold(|drift| !approved.covers(&ask.target, &drift.change()), Reason::NotApproved, message);
         }
+        self.hold_if_interrupted(plan);
+    }
+
+    pub fn hold_if_interrupted(&self, plan: &mut Plan) {
+        if self.options.interrupted.is_some_and(|interrupted| interrupted.get()) {
+            plan.hold_all(Reason::NotApproved, "the command was interrupted: run `undrift apply` again");
+        }
     }
 
     fn brake_for_outage(&self, case: &mut Case, why: &str) {
@@ -55,10 +62,12 @@ impl Run<'_> {
         case.retry |= case.plan.holds(Reason::LedgerUnavailable);
     }
 
-    /// Holds those cases whose campaign has corrected as many resources as it may.
+    /// Holds those cases whose campaign has corrected as many resources as it may. Access that has
+    /// expired is never held, and does not count.
     pub async fn claim<'c>(&self, cases: impl IntoIterator<Item = &'c mut Case>) {
         let mut by_campaign = BTreeMap::<String, Vec<&mut Case>>::new();
-        for case in cases.into_iter().filter(|case| case.plan.has_writes()) {
+        let counts = |case: &Case| case.plan.has_writes() && !is_expiry(&case.plan, &case.declaration);
+        for case in cases.into_iter().filter(|case| counts(case)) {
             if let Some(campaign) = case.ask.campaign.clone() {
                 by_campaign.entry(campaign).or_default().push(case);
             }

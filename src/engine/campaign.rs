@@ -6,15 +6,18 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::case::Case;
-use super::job::{Ask, Shard, Survey};
+use super::job::{Ask, Job, Shard, Survey};
 use super::ledger::{Campaign, Sweeps, campaign_key, sweeps_key};
 use super::log::Metric;
+use super::post::Letter;
 use super::run::{Caller, Run};
 use crate::aws::Failure;
 use crate::model::{Target, digest};
+use crate::plan::SETTLE;
 
 /// A sweep with no finished shard for this long is taken for dead.
 const STALLED: Duration = Duration::from_secs(45 * 60);
@@ -22,6 +25,12 @@ const STALLED: Duration = Duration::from_secs(45 * 60);
 /// How campaigns' names begin.
 pub(super) const SWEEP: &str = "sweep-";
 pub(super) const CHANGE: &str = "change-";
+
+/// The id of a shard that only publishes its campaign's digest, which the topic did not take before.
+pub(super) const DIGEST: &str = "digest";
+
+/// A digest is tried again for no longer than this. Its findings stay in the history.
+const DIGEST_KEPT: Duration = Duration::from_secs(4 * 24 * 3600);
 
 impl Campaign {
     fn is_complete(&self) -> bool {
@@ -90,7 +99,9 @@ impl Run<'_> {
                     .await?;
                 return Ok(false);
             }
-            self.publish(&record.digest).await?;
+            if self.publish(&record.digest).await.is_err() {
+                self.publish_later(other, record.touched).await;
+            }
         }
         let begin = |sweeps: &mut Sweeps| {
             let is_free = sweeps.running.is_none() || sweeps.running == running;
@@ -136,7 +147,7 @@ impl Run<'_> {
         let is_sweep = campaign.starts_with(SWEEP);
         self.metrics.borrow_mut().count(Metric::SweepChecked, if is_sweep { checked } else { 0 });
         let Some(total) = total else { return Ok(()) };
-        self.publish_digest(campaign).await?;
+        self.publish_now_or_later(campaign).await?;
         if !is_sweep {
             return Ok(());
         }
@@ -154,6 +165,37 @@ impl Run<'_> {
             self.metrics.borrow_mut().measure(Metric::SweepSeconds, seconds);
         }
         Ok(())
+    }
+
+    /// Runs a shard whose id is [`DIGEST`].
+    pub async fn retry_digest(&self, campaign: &str) -> Result<(), Failure> {
+        let record = self.aws.read_one(&campaign_key(campaign)).await?;
+        self.campaigns.lock().await.insert(campaign.into(), record);
+        self.publish_now_or_later(campaign).await
+    }
+
+    /// Fails only if the digest is neither published nor arranged for.
+    async fn publish_now_or_later(&self, campaign: &str) -> Result<(), Failure> {
+        let Err(failure) = self.publish_digest(campaign).await else { return Ok(()) };
+        let ended = self.campaigns.lock().await.get(campaign).and_then(|record| record.data.touched);
+        if self.publish_later(campaign, ended).await { Ok(()) } else { Err(failure) }
+    }
+
+    /// Arranges another try at the digest of a campaign that ended at `ended`, and says whether it
+    /// could. Each wait is as long as all the earlier ones together.
+    async fn publish_later(&self, campaign: &str, ended: Option<Timestamp>) -> bool {
+        if !self.can_queue() || !self.aws.has_table() {
+            return false;
+        }
+        let now = self.now();
+        let waited = ended.unwrap_or(now).duration_until(now).try_into().unwrap_or(Duration::ZERO);
+        if waited < DIGEST_KEPT {
+            let shard = Shard { campaign: campaign.into(), id: DIGEST.into(), ..Shard::default() };
+            let letter =
+                Letter { due: now + waited.max(SETTLE), urgent: false, job: Job::Shard(shard.into()) };
+            self.outbox.borrow_mut().push(letter);
+        }
+        self.post().await
     }
 
     pub async fn publish_digest(&self, campaign: &str) -> Result<(), Failure> {

@@ -13,11 +13,27 @@ use crate::aws::Failure;
 use crate::declare::ClusterDeclaration;
 use crate::model::{Declaration, Entry, Field, Mode, Origin, Reason, Source, is_eks_managed, tags_of};
 use crate::plan::{
-    Birth, EntryFacts, MOST_PRUNED, admin_since, declares_admin, keep_last_admin, outlasts, plan_entry, prune,
+    Birth, EntryFacts, MOST_PRUNED, admin_since, declares_admin, keep_admin_in_doubt, keep_last_admin,
+    outlasts, plan_entry, prune,
 };
 
 /// No event names the last admin when another appears, so it is looked at every two of these.
 const VIGIL: Duration = Duration::from_secs(15 * 60);
+
+/// How soon IAM is asked again after a fault that may pass.
+const IAM_RETRY: Duration = Duration::from_secs(60);
+
+/// Whether a cluster has an admin besides the one that is to be removed.
+enum OtherAdmin {
+    Found,
+    None,
+    /// This one would do, but it is not known to exist, for the reason given.
+    InDoubt {
+        arn: String,
+        why: String,
+        may_pass: bool,
+    },
+}
 
 pub(super) struct Cluster<'a> {
     run: &'a Run<'a>,
@@ -114,17 +130,23 @@ impl<'a> Cluster<'a> {
         case: &mut Case,
     ) -> Result<(), Failure> {
         let Some(since) = admin_since(entry, Birth::Unknown) else { return Ok(()) };
-        if !self.has_other_admin(writer, (since, &entry.principal)).await? {
-            keep_last_admin(&mut case.plan);
-            // The admin who is to take over may be too new to show.
-            case.look_again |= !case.ask.prompt.follow_up;
-            case.plan.wake_at(on_grid(self.run.now() + VIGIL, VIGIL));
-            return Ok(());
+        match self.other_admin(writer, (since, &entry.principal)).await? {
+            OtherAdmin::Found => return writer.demote(self.run, self.name, &entry.principal).await,
+            OtherAdmin::None => keep_last_admin(&mut case.plan),
+            OtherAdmin::InDoubt { arn, why, may_pass } => {
+                keep_admin_in_doubt(&mut case.plan, &arn, &why);
+                if may_pass {
+                    case.plan.wake_at(on_grid(self.run.now() + IAM_RETRY / 2, IAM_RETRY));
+                }
+            }
         }
-        writer.demote(self.run, self.name, &entry.principal).await
+        // The admin who is to take over may be too new to show.
+        case.look_again |= !case.ask.prompt.follow_up;
+        case.plan.wake_at(on_grid(self.run.now() + VIGIL, VIGIL));
+        Ok(())
     }
 
-    async fn has_other_admin(&self, writer: &Writer, admin: (Timestamp, &str)) -> Result<bool, Failure> {
+    async fn other_admin(&self, writer: &Writer, admin: (Timestamp, &str)) -> Result<OtherAdmin, Failure> {
         let run = self.run;
         let declare = |arn: &str, entry: Option<&Entry>| {
             let tags = entry.map(|entry| tags_of(&entry.state)).unwrap_or_default();
@@ -135,6 +157,7 @@ impl<'a> Cluster<'a> {
         others.retain(|arn| arn != admin.1 && !writer.has_demoted(arn));
         // Declared admins first, then those that no document knows, where a cluster's creator is.
         others.sort_by_cached_key(|arn| (!declares_admin(&declare(arn, None)), self.declaration.lists(arn)));
+        let mut answer = OtherAdmin::None;
         for arn in &others {
             let Some(mut other) =
                 run.aws.entry(self.name, arn).await?.filter(|other| !is_eks_managed(arn, &other.state))
@@ -142,17 +165,27 @@ impl<'a> Cluster<'a> {
                 continue;
             };
             run.aws.read_policies(self.name, &mut other).await?;
-            if admin_since(&other, Birth::Unknown).is_none() {
-                continue;
-            }
+            let Some(since) = admin_since(&other, Birth::Unknown) else { continue };
             let declaration = declare(arn, Some(&other));
             let plan = plan_entry(&self.facts(arn, Some(&other), &declaration), run.now());
-            if admin_since(&other, run.birth(arn, &mut Vec::new()).await)
-                .is_some_and(|since| outlasts((since, arn), &plan, admin))
-            {
-                return Ok(true);
+            if !outlasts((since, arn), &plan, admin) {
+                continue;
+            }
+            let (why, may_pass) = match run.try_birth(arn).await {
+                Err(failure) => (failure.to_string(), failure.is_transient()),
+                Ok(Birth::Unknown) if run.is_local(arn) => ("IAM listed no roles".into(), false),
+                // IAM cannot be asked about another account, so only a document can vouch for it.
+                Ok(Birth::Unknown) if !declares_admin(&declare(arn, None)) => (
+                    "it is of another account, and counts only if a document declares it an admin".into(),
+                    false,
+                ),
+                Ok(birth) if admin_since(&other, birth).is_some() => return Ok(OtherAdmin::Found),
+                Ok(_) => continue,
+            };
+            if !matches!(answer, OtherAdmin::InDoubt { may_pass: true, .. }) {
+                answer = OtherAdmin::InDoubt { arn: arn.clone(), why, may_pass };
             }
         }
-        Ok(false)
+        Ok(answer)
     }
 }

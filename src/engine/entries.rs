@@ -12,11 +12,14 @@ use super::lease::Writer;
 use super::ledger::lease_key;
 use super::library::Library;
 use super::run::Run;
-use crate::aws::{Api, Failure, Fault};
+use crate::aws::{Api, EntryAddress, Failure, Fault};
 use crate::model::{
-    Entry, Field, Principal, Reason, Status, Target, Undeclared, digest, is_eks_managed, tags_of,
+    Entry, EntryWrite, Field, Principal, Reason, Status, Target, Undeclared, digest, is_eks_managed, tags_of,
 };
-use crate::plan::{Birth, EntryFacts, entry_steps, hold_dependents, plan_entry, removes_admin};
+use crate::plan::{
+    Birth, EntryFacts, Plan, Replacement, creation_steps, entry_steps, hold_dependents, plan_entry,
+    removes_admin,
+};
 
 /// Read together, at two calls each.
 const GROUP: usize = 60;
@@ -238,9 +241,10 @@ impl Run<'_> {
                     continue;
                 }
             }
-            let Subject { case, .. } = &mut subject;
+            let Subject { case, entry } = &mut subject;
             // Someone else was quicker to create it.
             if case.fault == Some(Fault::Exists)
+                && entry.is_none()
                 && !is_last_try
                 && self.save(&case.ask.target, &case.record, &mut case.kept).await.is_ok()
             {
@@ -266,6 +270,7 @@ impl Run<'_> {
         Subject { case, entry }: &mut Subject,
     ) {
         let arn = principal(&case.ask).to_owned();
+        self.hold_if_interrupted(&mut case.plan);
         let prepared = async {
             if removes_admin(&case.plan) {
                 if let Some(entry) = entry {
@@ -285,8 +290,19 @@ impl Run<'_> {
             let verdict = case.suffer(&failure);
             case.plan.rule(|_| true, &verdict);
         }
-        let steps = entry_steps(&mut case.plan, entry.as_ref());
-        self.execute(case, &steps, async |write| writer.write(cluster.name, &arn, write).await).await;
+        let live = entry.as_ref();
+        let address = EntryAddress::new(cluster.name, &arn, live);
+        let write = async |write: &EntryWrite| writer.write(&address, write).await;
+        if let Some(replacement) = live.and_then(|old| Replacement::of(&case.plan, old)) {
+            Box::pin(self.replace_entry(case, &arn, &replacement, write)).await;
+        } else {
+            let steps = entry_steps(&mut case.plan, &arn, live);
+            let replan = |plan: &mut Plan| match live {
+                Some(_) => entry_steps(plan, &arn, live),
+                None => creation_steps(plan, &arn),
+            };
+            self.execute_or_split(case, &steps, replan, write).await;
+        }
         case.record.seeding &= !case.plan.drifts.iter().all(|drift| drift.is_done());
     }
 }

@@ -5,9 +5,57 @@ use std::collections::BTreeSet;
 use super::case::{Case, Kept, verdict};
 use super::ledger::record_key;
 use super::run::Run;
-use crate::aws::Failure;
-use crate::model::{Reason, Target};
-use crate::plan::{Record, Step, Verdict};
+use crate::aws::{Failure, Fault};
+use crate::model::Target;
+use crate::plan::{Plan, Record, Step, Verdict, next_alone, rule_on_rest};
+
+/// Makes one write, unless something that it comes after is not done. Returns the verdict for its
+/// drifts, and whether one of its values may have been the cause of a failure.
+async fn attempt<W>(
+    plan: &Plan,
+    step: &Step<W>,
+    write: &impl AsyncFn(&W) -> Result<(), Failure>,
+    failures: &mut Vec<Failure>,
+) -> (Verdict, bool) {
+    if let Some(obstacle) = step.obstacle(plan) {
+        return (obstacle, true);
+    }
+    let Err(failure) = write(&step.write).await else { return (Verdict::Corrected, false) };
+    // An IAM condition can deny one tag key or one security group.
+    let outcome =
+        (verdict(&failure), matches!(failure.fault, Fault::Refused | Fault::Denied | Fault::NotFound));
+    failures.push(failure);
+    outcome
+}
+
+/// Makes the writes, gives each drift its verdict, and returns the calls that failed.
+async fn write_all<W>(
+    plan: &mut Plan,
+    steps: &[Step<W>],
+    replan: impl Fn(&mut Plan) -> Vec<Step<W>>,
+    write: impl AsyncFn(&W) -> Result<(), Failure>,
+) -> Vec<Failure> {
+    let mut failures = Vec::new();
+    for step in steps {
+        let (mut outcome, is_refused) = attempt(plan, step, &write, &mut failures).await;
+        if !is_refused || step.mends.len() == 1 {
+            step.mends.iter().for_each(|&at| plan.drifts[at].verdict = outcome.clone());
+            continue;
+        }
+        while let Some(part) = next_alone(plan, &step.mends, &replan).filter(|part| part.mends != step.mends)
+        {
+            let (own, is_refused) = attempt(plan, &part, &write, &mut failures).await;
+            part.mends.iter().for_each(|&at| plan.drifts[at].verdict = own.clone());
+            // A write with no answer may have landed, and the next write of the whole set would undo it.
+            if own != Verdict::Corrected && !is_refused {
+                outcome = own;
+                break;
+            }
+        }
+        rule_on_rest(plan, &step.mends, &replan, &outcome);
+    }
+    failures
+}
 
 impl Run<'_> {
     /// Makes the writes in order. One that fails stops only those that depend on it.
@@ -15,6 +63,18 @@ impl Run<'_> {
         &self,
         case: &mut Case,
         steps: &[Step<W>],
+        write: impl AsyncFn(&W) -> Result<(), Failure>,
+    ) {
+        self.execute_or_split(case, steps, |_| Vec::new(), write).await;
+    }
+
+    /// As [`Self::execute`]. If a call with several values is refused, each value is then written
+    /// alone, with the step that `replan` gives for it.
+    pub async fn execute_or_split<W>(
+        &self,
+        case: &mut Case,
+        steps: &[Step<W>],
+        replan: impl Fn(&mut Plan) -> Vec<Step<W>>,
         write: impl AsyncFn(&W) -> Result<(), Failure>,
     ) {
         if steps.is_empty() || self.options.preview {
@@ -30,31 +90,7 @@ impl Run<'_> {
             self.now(),
         );
 
-        let writing = async {
-            let mut failures = Vec::new();
-            for step in steps {
-                let unmet = step.after.iter().map(|&at| &plan.drifts[at]).find(|drift| !drift.is_done());
-                let outcome = match unmet {
-                    Some(addition) if step.mends.iter().any(|&at| plan.drifts[at].is_excess()) => {
-                        Verdict::Held(
-                            Reason::Lockout,
-                            format!("it stays until {} has been added", addition.path),
-                        )
-                    }
-                    Some(foundation) => foundation.verdict.clone(),
-                    None => match write(&step.write).await {
-                        Ok(()) => Verdict::Corrected,
-                        Err(failure) => {
-                            let outcome = verdict(&failure);
-                            failures.push(failure);
-                            outcome
-                        }
-                    },
-                };
-                step.mends.iter().for_each(|&at| plan.drifts[at].verdict = outcome.clone());
-            }
-            failures
-        };
+        let writing = Box::pin(write_all(plan, steps, replan, write));
         // Beside the writes, so that it delays none of them and is there before their echoes.
         let (failures, saved) = tokio::join!(biased; writing, self.save(&ask.target, record, kept));
         case.is_repeat = saved == Ok(true);

@@ -60,6 +60,12 @@ fn describe(change: &Change) -> Vec<String> {
     [format!("- {path} {what}"), format!("  Declared by {}", change.source)].into_iter().chain(why).collect()
 }
 
+/// Escapes what a mail reader or a chat tool would act on. Chat tools read `<!channel>` and
+/// `<URL|words>` as markup.
+fn inert(text: &str) -> String {
+    printable(text).replace('<', r"\u{3c}")
+}
+
 fn shorten(mut text: String, bytes: usize) -> String {
     if text.len() > bytes {
         text.truncate(text.floor_char_boundary(bytes));
@@ -81,8 +87,7 @@ impl Finding {
             lines.push("Until it is mended, undrift changes nothing that it could apply to.".into());
         }
         lines.extend(report.changes.iter().flat_map(describe));
-        // Chat tools read `<!channel>` and `<URL|words>` as markup.
-        let lines = Vec::from_iter(lines.iter().map(|line| printable(line).replace('<', r"\u{3c}")));
+        let lines = Vec::from_iter(lines.iter().map(|line| inert(line)));
         Self {
             target: report.target.clone(),
             status: report.status,
@@ -118,7 +123,7 @@ impl Digest {
                 ("region", json!(region)),
             ]);
             Notification {
-                subject: format!("undrift: {subject}"),
+                subject: format!("undrift: {}", inert(&subject)),
                 body: format!("{text}\n\nAccount {account}, {region}"),
                 attributes,
             }
@@ -132,8 +137,8 @@ impl Digest {
                     ("status", json!([status])),
                     ("reason", json!(reasons)),
                     ("resource", json!([resource(target)])),
-                    ("target", json!(printable(&target.to_string()))),
-                    ("actor", json!(actor.as_deref().map(printable))),
+                    ("target", json!(inert(&target.to_string()))),
+                    ("actor", json!(actor.as_deref().map(inert))),
                 ];
                 notification(format!("{status} {target}"), text, attributes)
             };

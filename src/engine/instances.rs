@@ -262,6 +262,10 @@ impl Run<'_> {
         if instance.power == Power::Stopped && journal_of(&instance.id, ledger).is_none() {
             steps.extend(instance_steps(&mut case.plan, instance, true));
         }
-        self.execute(case, &steps, async |write| self.aws.write_instance(instance, write).await).await;
+        let replan = |plan: &mut crate::plan::Plan| instance_steps(plan, instance, false);
+        self.execute_or_split(case, &steps, replan, async |write| {
+            self.aws.write_instance(instance, write).await
+        })
+        .await;
     }
 }

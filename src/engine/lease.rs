@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::case::{FRESH, Ledger};
 use super::ledger::{Lease, lease_key};
 use super::run::Run;
-use crate::aws::{Api, Aws, Failure, Fault, Stored};
+use crate::aws::{Api, Aws, EntryAddress, Failure, Fault, Stored};
 use crate::model::EntryWrite;
 use crate::plan::SETTLE;
 
@@ -31,8 +31,8 @@ impl Writer {
         Self { aws: run.aws.clone(), lease: Stored::default(), is_in_doubt: Cell::new(false) }
     }
 
-    pub async fn write(&self, cluster: &str, principal: &str, write: &EntryWrite) -> Result<(), Failure> {
-        let result = self.aws.write_entry(cluster, principal, write).await;
+    pub async fn write(&self, entry: &EntryAddress<'_>, write: &EntryWrite) -> Result<(), Failure> {
+        let result = self.aws.write_entry_at(entry, write).await;
         if result.as_ref().is_err_and(|failure| failure.fault == Fault::Unavailable) {
             self.is_in_doubt.set(true);
         }

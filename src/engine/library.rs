@@ -1,12 +1,13 @@
 //! The documents that one stretch of work has read. None outlives it.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::run::Run;
-use crate::aws::{Failure, Parameter};
+use crate::aws::{Failure, Parameter, Undecrypted};
 use crate::declare::Documents;
 
 /// Up to this many instances, asking for their documents by name is no dearer than a list.
@@ -14,6 +15,9 @@ const FEW: usize = 20;
 
 /// The listing stops once it holds this much text. Ten thousand documents can come to 80 MB.
 const LISTED_BYTES: usize = 4 << 20;
+
+/// A document's text, or why it cannot be had.
+type Text = Result<String, String>;
 
 pub(super) struct Library<'a> {
     run: &'a Run<'a>,
@@ -25,7 +29,7 @@ pub(super) struct Library<'a> {
 /// The instances' own documents, as far as they have been listed.
 #[derive(Default)]
 struct Listing {
-    texts: BTreeMap<String, String>,
+    texts: BTreeMap<String, Text>,
     bytes: usize,
     token: Option<String>,
     is_whole: bool,
@@ -36,17 +40,20 @@ impl<'a> Library<'a> {
         Self { run, opened: run.now(), shared: OnceCell::new(), listing: Mutex::default() }
     }
 
-    fn parse(&self, parameters: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Documents {
-        let mut documents = Documents::default();
+    fn parse(&self, parameters: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Text>)>) -> Documents {
+        let (mut documents, prefix) = (Documents::default(), &self.run.settings.prefix);
         for (name, text) in parameters {
-            documents.insert(&self.run.settings.prefix, name.as_ref(), text.as_ref());
+            match text.borrow() {
+                Ok(text) => documents.insert(prefix, name.as_ref(), text),
+                Err(why) => documents.insert_unreadable(prefix, name.as_ref(), why),
+            }
         }
         documents
     }
 
     async fn under(&self, path: &str) -> Result<Documents, Failure> {
         let parameters =
-            self.run.aws.parameters_under(&format!("{}/{path}", self.run.settings.prefix)).await?;
+            self.run.aws.each_parameter_under(&format!("{}/{path}", self.run.settings.prefix)).await?;
         Ok(self.parse(parameters.into_iter().map(texts)))
     }
 
@@ -80,7 +87,7 @@ impl<'a> Library<'a> {
         let mut pages = if ids.len() > FEW { ids.len().div_ceil(10) } else { 0 };
         while pages > 0 && !listing.is_whole && listing.bytes < LISTED_BYTES {
             let page = self.run.aws.parameter_page(&folder, listing.token.clone()).await?;
-            listing.bytes += page.items.iter().map(|parameter| parameter.text.len()).sum::<usize>();
+            listing.bytes += page.items.iter().flatten().map(|parameter| parameter.text.len()).sum::<usize>();
             listing.texts.extend(page.items.into_iter().map(texts));
             listing.is_whole = page.next.is_none();
             listing.token = page.next;
@@ -90,12 +97,16 @@ impl<'a> Library<'a> {
         let (listed, unlisted): (Vec<_>, Vec<_>) = names.partition(|name| listing.texts.contains_key(name));
         let mut documents = self.parse(listed.iter().map(|name| (name, &listing.texts[name])));
         if !listing.is_whole {
-            documents.extend(self.parse(self.run.aws.parameters(&unlisted).await?.into_iter().map(texts)));
+            documents
+                .extend(self.parse(self.run.aws.each_parameter(&unlisted).await?.into_iter().map(texts)));
         }
         Ok(documents)
     }
 }
 
-fn texts(parameter: Parameter) -> (String, String) {
-    (parameter.name, parameter.text)
+fn texts(read: Result<Parameter, Undecrypted>) -> (String, Text) {
+    match read {
+        Ok(parameter) => (parameter.name, Ok(parameter.text)),
+        Err(undecrypted) => (undecrypted.name.clone(), Err(undecrypted.message())),
+    }
 }

@@ -22,6 +22,7 @@ mod news;
 mod operate;
 mod post;
 mod reach;
+mod replace;
 mod restart;
 mod run;
 mod shard;
@@ -85,6 +86,8 @@ pub struct Options<'a> {
     pub approved: Option<&'a Approval>,
     /// Called with each target once it is checked.
     pub progress: Option<&'a dyn Fn(&Target)>,
+    /// Once this is true, writes that have begun on a resource are finished, and no others begin.
+    pub interrupted: Option<&'a Cell<bool>>,
 }
 
 /// The changes of a preview, as an operator agreed to them.

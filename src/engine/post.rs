@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::batch::attempt_all;
+use super::batch::{attempt_all, cut};
 use super::job::{Ask, Job, Message};
 use super::ledger::{WAITS, sortable};
 use super::run::{Caller, Run};
@@ -20,6 +20,9 @@ pub(super) const HORIZON: Duration = Duration::from_secs(6 * 60);
 
 /// Lambda cuts a chain of self-sent messages at about 16. The ledger starts a new chain.
 pub(super) const MOST_HOPS: u32 = 12;
+
+/// The most that the asks of one message take. A message may also have to fit a table item.
+const MESSAGE_BYTES: usize = 100_000;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(try_from = "Value")]
@@ -128,6 +131,15 @@ impl Run<'_> {
     }
 }
 
+/// Cuts `asks` into pieces of at most `most`, each small enough for one message.
+pub(super) fn in_messages(asks: Vec<Ask>, most: usize) -> Vec<Vec<Ask>> {
+    let sized = asks.into_iter().map(|ask| {
+        let bytes = json!(ask).to_string().len();
+        (ask, bytes)
+    });
+    cut(sized, MESSAGE_BYTES, most)
+}
+
 /// Joins the checks that fall due in the same second, up to as many as one DescribeInstances takes.
 pub(super) fn bundle(letters: Vec<Letter>) -> Vec<Letter> {
     let mut bundled = Vec::new();
@@ -144,12 +156,8 @@ pub(super) fn bundle(letters: Vec<Letter>) -> Vec<Letter> {
         }
     }
     for ((_, urgent), (due, asks)) in checks {
-        let asks = Ask::merge(asks);
-        bundled.extend(asks.chunks(FILTER_VALUES).map(|asks| Letter {
-            due,
-            urgent,
-            job: Job::Check { asks: asks.to_vec() },
-        }));
+        let pieces = in_messages(Ask::merge(asks), FILTER_VALUES).into_iter();
+        bundled.extend(pieces.map(|asks| Letter { due, urgent, job: Job::Check { asks } }));
     }
     bundled
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::job::Ask;
 use super::run::Run;
 use crate::aws::Failure;
-use crate::declare::{Documents, Place, Selector};
+use crate::declare::{DocumentError, Documents, Place, Selector};
 use crate::model::{Status, Target};
 
 /// An event does not say which version it is about, and edits can come in quick succession. This
@@ -37,7 +37,14 @@ impl Run<'_> {
             documents.insert(prefix, name, text);
             documents
         };
-        let mut versions = self.aws.parameters(&[name.into()]).await?;
+        let mut versions = match self.aws.each_parameter(&[name.into()]).await?.pop().transpose() {
+            Ok(current) => Vec::from_iter(current),
+            Err(undecrypted) => {
+                let error = DocumentError { name: name.into(), line: None, message: undecrypted.message() };
+                self.close_broken([&error]).await;
+                return Ok(Reach::Selected(Vec::new()));
+            }
+        };
         let current = versions.first().map(|current| (current.version, parse(&current.text)));
         if let Some(error) = current.as_ref().and_then(|(_, documents)| documents.errors().next()) {
             self.close_broken([error]).await;
@@ -54,7 +61,7 @@ impl Run<'_> {
             let earlier = Vec::from_iter(
                 ((version - EARLIER_VERSIONS).max(1)..version).map(|earlier| format!("{name}:{earlier}")),
             );
-            versions.extend(self.aws.parameters(&earlier).await?);
+            versions.extend(self.aws.each_parameter(&earlier).await?.into_iter().flatten());
             is_known = versions.len() == earlier.len() + 1;
         }
         let texts = versions.iter().map(|version| version.text.as_str());

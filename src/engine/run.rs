@@ -38,6 +38,7 @@ pub(super) struct Run<'a> {
     pub types: Mutex<BTreeMap<String, Option<InstanceType>>>,
     /// When each principal was created, by its ARN in lower case.
     pub births: OnceCell<Result<BTreeMap<String, Timestamp>, Failure>>,
+    pub warned_of_iam: Cell<bool>,
 
     /// Decided, and not yet reported.
     pub closed: RefCell<Vec<Case>>,
@@ -91,6 +92,7 @@ impl<'a> Run<'a> {
             campaigns: Mutex::default(),
             types: Mutex::default(),
             births: OnceCell::new(),
+            warned_of_iam: Cell::new(false),
             closed: RefCell::default(),
             broken: RefCell::default(),
             outbox: RefCell::default(),

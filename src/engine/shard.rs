@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::batch::cut;
-use super::campaign::SWEEP;
+use super::campaign::{DIGEST, SWEEP};
 use super::job::{Ask, Job, Shard, Survey};
-use super::post::Letter;
+use super::post::{Letter, in_messages};
 use super::run::{Done, Run};
 use super::survey::Costly;
 use crate::aws::{Failure, Fault};
@@ -41,6 +41,12 @@ fn interleave<T>(one: Vec<T>, other: Vec<T>) -> Vec<T> {
 
 impl Run<'_> {
     pub async fn run_shard(mut self, mut shard: Shard, messages: &BTreeSet<usize>) -> Done {
+        if shard.id == DIGEST {
+            if self.retry_digest(&shard.campaign).await.is_err() {
+                self.fail(messages);
+            }
+            return self.finish().await;
+        }
         // If a look that any of these calls for cannot be arranged, the shard's message comes back.
         let surveyed = shard.survey.iter_mut().map(|survey| &mut survey.of);
         shard.asks.iter_mut().chain(surveyed).for_each(|ask| ask.messages.clone_from(messages));
@@ -115,12 +121,13 @@ impl Run<'_> {
         let (unreached, faulted) = (self.unreached.take(), self.faulted.take());
         // A write that got no answer may have landed, and must have time to show.
         let delay = if faulted.is_empty() { Duration::ZERO } else { SETTLE };
-        let left = Ask::merge([unreached, faulted].concat());
-        // One message, so that where no table keeps the count it is carried by only one.
-        if rest.survey.is_some() || !left.is_empty() {
+        let mut left = in_messages(Ask::merge([unreached, faulted].concat()), usize::MAX).into_iter();
+        let first = left.next().unwrap_or_default();
+        if rest.survey.is_some() || !first.is_empty() {
             let (survey, wait) = rest.survey.unzip();
-            children.push((child(left, survey, urgent), delay.max(wait.unwrap_or_default())));
+            children.push((child(first, survey, urgent), delay.max(wait.unwrap_or_default())));
         }
+        children.extend(left.map(|asks| (child(asks, None, urgent), delay)));
         children
     }
 
@@ -137,8 +144,10 @@ impl Run<'_> {
                 shard.id = format!("{stem}.{at}");
             } else {
                 // The next invocation may run in another process, and gets a record of its own.
-                shard.campaign = format!("{}{stem}", campaign.trim_end_matches(|c: char| c != '-'));
-                shard.spent = claimed + self.campaign.as_ref().map_or(0, |(_, spent)| *spent);
+                shard.campaign = format!("{}{stem}.{at}", campaign.trim_end_matches(|c: char| c != '-'));
+                // Only the first child gets what is left of the limit, or each would use all of it.
+                let spent = claimed + self.campaign.as_ref().map_or(0, |(_, spent)| *spent);
+                shard.spent = if at == 0 { spent } else { self.settings.max_changes };
             }
             // What was left carries the old campaign's name.
             shard.asks.iter_mut().for_each(|ask| ask.campaign = Some(shard.campaign.clone()));

@@ -1,16 +1,21 @@
 //! Listing all that a wide target covers, a page at a time, from a cursor that can travel.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::case::Case;
 use super::instances::{Subject, attributes};
 use super::job::{Ask, Cursor, Survey};
 use super::library::Library;
+use super::post::on_grid;
 use super::reach::Reach;
-use super::run::Run;
+use super::run::{Caller, Run};
 use crate::aws::{Failure, Fault};
 use crate::declare::Selector;
 use crate::model::{Instance, Principal, Status, Target, tags_of};
+
+/// How often a cluster is looked at while EKS creates or updates it. No event says when that ends.
+const UPDATE_POLL: Duration = Duration::from_secs(60);
 
 /// The resources that cost calls of their own to check, each with that number of calls.
 #[derive(Default)]
@@ -128,6 +133,18 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Whether the function should wait for EKS to finish with a cluster whose entries it could not list.
+    async fn awaits_update(&self, cluster: &str, failure: &Failure) -> Result<bool, Failure> {
+        let may_be_update = matches!(failure.fault, Fault::ConfigMapMode | Fault::Refused | Fault::Exists);
+        if !may_be_update || self.caller == Caller::Operator || !self.can_queue() {
+            return Ok(false);
+        }
+        match self.aws.is_cluster_changing(cluster, failure).await {
+            Err(unknown) if !unknown.is_transient() => Ok(false),
+            result => result,
+        }
+    }
+
     /// The cluster's principals, declared and live, each with the calls that checking it takes.
     async fn survey_cluster(
         &self,
@@ -143,6 +160,16 @@ impl Run<'_> {
         let mut case = Case::new(ask);
         let declaration = documents.cluster(&name).inspect_err(|error| case.invalidate(error)).ok().flatten();
         match &live {
+            Err(failure) if declaration.is_some() && self.awaits_update(&name, failure).await? => {
+                let mut case = self.open_record(case.ask).await;
+                case.end(Status::Drifted);
+                case.plan
+                    .warnings
+                    .push("EKS is creating or updating the cluster, so it will be checked again".into());
+                case.plan.wake_at(on_grid(self.now() + UPDATE_POLL / 2, UPDATE_POLL));
+                self.close(case);
+                return Ok(Vec::new());
+            }
             Err(failure) if failure.is_transient() => return Err(failure.clone()),
             _ if !case.is_open() => {}
             Ok(None) => case.end(Status::Gone),

@@ -72,9 +72,13 @@ impl Run<'_> {
         let mut after = None;
         // At the end of a chain, which a tick can share a batch with, they stay for the next tick.
         while self.can_queue() && self.hop < MOST_HOPS {
-            let page = self.aws.list::<Letter>(WAITS, ["0", &horizon], 1000, after).await?;
+            let page = self.aws.list_each::<Letter>(WAITS, ["0", &horizon], 1000, after).await?;
             let is_crowd = page.items.len() > CROWD;
-            let (keys, letters): (Vec<_>, Vec<_>) = page.items.into_iter().unzip();
+            // It stays in the table, for a release that can read it or for `undrift doctor --clear`.
+            if let Some(unreadable) = page.items.iter().find_map(|item| item.as_ref().err()) {
+                self.engine.complain("a wait was passed over", unreadable);
+            }
+            let (keys, letters): (Vec<_>, Vec<_>) = page.items.into_iter().flatten().unzip();
             let letters =
                 letters.into_iter().map(|letter| Letter { urgent: letter.urgent && !is_crowd, ..letter });
             self.send(bundle(letters.collect())).await?;

@@ -25,13 +25,7 @@ pub enum EntryWrite {
     Update(State),
     Associate(String, Scope),
     Disassociate(String),
-    Tag {
-        arn: String,
-        tags: Tags,
-    },
-    Untag {
-        arn: String,
-        keys: Vec<String>,
-    },
+    Tag(Tags),
+    Untag(Vec<String>),
     Delete,
 }

@@ -4,13 +4,24 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::Plan;
 use crate::model::{Reason, Target, clock};
 
-/// By what they cover. [`Target::Sweep`] stands for everything.
+/// All pauses share one table item, which holds 400 KB. Past this size only `pause --all` is added.
+const CROWDED_BYTES: usize = 300_000;
+const FULL_BYTES: usize = 400_000;
+
+/// It is stored as one map, from what each pause covers to the pause.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pauses(pub BTreeMap<Target, Pause>);
+#[serde(from = "BTreeMap<String, Value>", into = "BTreeMap<String, Value>")]
+pub struct Pauses {
+    /// [`Target::Sweep`] stands for everything.
+    pub known: BTreeMap<Target, Pause>,
+    /// The pauses that this release cannot read, as they are stored.
+    pub unreadable: BTreeMap<String, Value>,
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pause {
@@ -19,22 +30,106 @@ pub struct Pause {
     pub by: String,
 }
 
+impl From<BTreeMap<String, Value>> for Pauses {
+    fn from(stored: BTreeMap<String, Value>) -> Self {
+        let mut pauses = Self::default();
+        for (key, value) in stored {
+            match (key.parse(), Pause::deserialize(&value)) {
+                (Ok(target), Ok(pause)) => drop(pauses.known.insert(target, pause)),
+                _ => drop(pauses.unreadable.insert(key, value)),
+            }
+        }
+        pauses
+    }
+}
+
+impl From<Pauses> for BTreeMap<String, Value> {
+    fn from(Pauses { known, mut unreadable }: Pauses) -> Self {
+        unreadable.extend(known.into_iter().map(|(target, pause)| (target.to_string(), json!(pause))));
+        unreadable
+    }
+}
+
+/// When a pause that cannot be read ends, if it says.
+fn end_of(stored: &Value) -> Option<Timestamp> {
+    Timestamp::deserialize(stored.get("until")?).ok()
+}
+
 impl Pauses {
+    /// Stands in for a table item that cannot be read at all. It holds everything until it is ended.
+    pub fn of_unreadable_item(cause: &str) -> Self {
+        Self { unreadable: [("the item of all pauses".into(), json!(cause))].into(), ..Self::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.known.len() + self.unreadable.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn drop_ended(&mut self, now: Timestamp) {
+        self.known.retain(|_, pause| now < pause.until);
+        self.unreadable.retain(|_, stored| end_of(stored).is_none_or(|until| now < until));
+    }
+
+    /// Takes out the target's own pause, or every pause for [`Target::Sweep`], and returns what it took.
+    pub fn take(&mut self, target: &Target) -> Self {
+        if *target == Target::Sweep {
+            return std::mem::take(self);
+        }
+        Self {
+            known: self.known.remove_entry(target).into_iter().collect(),
+            unreadable: self.unreadable.remove_entry(&target.to_string()).into_iter().collect(),
+        }
+    }
+
+    /// Adds or replaces the target's pause. Returns `false`, changing nothing, if there is no room for
+    /// another. A pause of everything always has room.
+    pub fn add(&mut self, target: &Target, pause: Pause) -> bool {
+        let bytes = |pauses: &Self| json!(pauses).to_string().len();
+        if *target != Target::Sweep && !self.known.contains_key(target) && bytes(self) > CROWDED_BYTES {
+            return false;
+        }
+        self.unreadable.remove(&target.to_string());
+        self.known.insert(target.clone(), pause);
+        // An earlier release may have filled the item. Other pauses then lose their words, and stay in force.
+        let mut excess = bytes(self).saturating_sub(FULL_BYTES);
+        for (_, other) in self.known.iter_mut().filter(|(other, _)| *other != target) {
+            if excess > 0 {
+                let words = other.reason.len() + other.by.len();
+                (other.reason, other.by) = (String::new(), "someone".into());
+                excess = (excess + other.by.len()).saturating_sub(words);
+            }
+        }
+        true
+    }
+
     pub fn brake(&self, plan: &mut Plan, target: &Target, now: Timestamp) {
         let cluster = target.cluster().map(|name| Target::Cluster(name.into()));
-        let covering = [Some(target), cluster.as_ref(), Some(&Target::Sweep)]
-            .into_iter()
-            .filter_map(|scope| self.0.get(scope?));
-        let Some(Pause { until, reason, by }) =
+        let scopes =
+            Vec::from_iter([Some(target), cluster.as_ref(), Some(&Target::Sweep)].into_iter().flatten());
+        let covering = scopes.iter().filter_map(|scope| self.known.get(scope));
+        if let Some(Pause { until, reason, by }) =
             covering.filter(|pause| now < pause.until).max_by_key(|pause| pause.until)
-        else {
-            return;
-        };
-        if plan.hold_all(
-            Reason::Paused,
-            format!("{by} paused it until {} ({reason}): `undrift resume` ends that", clock(*until)),
-        ) {
-            plan.wake_at(*until);
+        {
+            let message =
+                format!("{by} paused it until {} ({reason}): `undrift resume` ends that", clock(*until));
+            if plan.hold_all(Reason::Paused, message) {
+                plan.wake_at(*until);
+            }
+        }
+        // A pause of something that this release has no name for may cover any resource.
+        let may_cover = |key: &str| key.parse().ok().is_none_or(|scope: Target| scopes.contains(&&scope));
+        for (key, stored) in self.unreadable.iter().filter(|(key, _)| may_cover(key)) {
+            let until = end_of(stored);
+            let message = format!(
+                "a pause that this release cannot read ({key}) may cover it: `undrift doctor --clear` ends that"
+            );
+            if until.is_none_or(|until| now < until) && plan.hold_all(Reason::Paused, message) {
+                until.into_iter().for_each(|until| plan.wake_at(until));
+            }
         }
     }
 }

@@ -13,6 +13,17 @@ use crate::model::{
 const CAPABILITY_POLICIES: [&str; 4] =
     ["AmazonEKSArgoCDPolicy", "AmazonEKSArgoCDClusterPolicy", "AmazonEKSACKPolicy", "AmazonEKSKROPolicy"];
 
+/// Whether the policy is one that an AWS service works with under an ordinary role. Services such as
+/// AWS Backup, EMR and SageMaker have policies named after them, and some make their entries themselves.
+fn is_service_policy(name: &str) -> bool {
+    CAPABILITY_POLICIES.contains(&name) || !name.starts_with("AmazonEKS")
+}
+
+/// Whether the plan deletes an entry because its `expires` has passed.
+pub fn is_expiry(plan: &Plan, declaration: &Declaration) -> bool {
+    plan.deletes_entry() && declaration.presence.as_ref().is_some_and(|presence| presence.present)
+}
+
 pub struct EntryFacts<'a> {
     pub principal: &'a str,
     pub live: Option<&'a Entry>,
@@ -211,15 +222,15 @@ fn hold_what_eks_needs(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
             "this is one of EKS's own entries: take it out of the document",
         );
     }
-    let is_capability = |drift: &Drift| {
+    let is_services = |drift: &Drift| {
         drift.path.field == Field::AccessPolicies
             && drift.desired.is_none()
-            && CAPABILITY_POLICIES.contains(&drift.path.key())
+            && is_service_policy(drift.path.key())
     };
     plan.hold(
-        is_capability,
+        is_services,
         Reason::Lockout,
-        "an EKS capability may need this policy: declare it, or disassociate it yourself",
+        "an EKS capability or another AWS service may need this policy: declare it, or disassociate it yourself",
     );
 }
 
@@ -271,11 +282,11 @@ fn plan_unlisted(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
             "no document lists this entry: `undrift accept` it, or declare `state: absent`".into(),
         );
     }
-    if stray.is_planned() && CAPABILITY_POLICIES.iter().any(|policy| live.associated.contains_key(*policy)) {
-        stray.verdict = Verdict::Held(
-            Reason::Lockout,
-            "it looks like an EKS capability's entry: `undrift accept` it, or declare `state: absent`".into(),
+    if let Some(policy) = live.associated.keys().find(|name| stray.is_planned() && is_service_policy(name)) {
+        let message = format!(
+            "it has {policy}, so an EKS capability or another AWS service may need it: `undrift accept` it, or declare `state: absent`"
         );
+        stray.verdict = Verdict::Held(Reason::Lockout, message);
     }
     plan.drifts.insert(0, stray);
     plan

@@ -3,8 +3,8 @@
 use super::instance_steps::desired;
 use super::{Drift, Plan, Step, Verdict};
 use crate::model::{
-    Entry, EntryWrite as Write, Field, Path, Reason, STANDARD, State, Value, default_username, entry_type,
-    is_aws, members, tags_of, text_of,
+    Entry, EntryWrite as Write, Field, Reason, STANDARD, State, Value, default_username, entry_type, tags_of,
+    text_of,
 };
 
 /// Holds what hangs on something that is held. It comes after every brake.
@@ -16,19 +16,16 @@ pub fn hold_dependents(plan: &mut Plan, live: Option<&Entry>) {
     }
 }
 
-pub fn entry_steps(plan: &mut Plan, live: Option<&Entry>) -> Vec<Step<Write>> {
+/// Returns the writes that create, delete or repair an entry. A [`super::Replacement`] has its own.
+pub fn entry_steps(plan: &mut Plan, principal: &str, live: Option<&Entry>) -> Vec<Step<Write>> {
     hold_dependents(plan, live);
     match live {
-        None if plan.creates_entry() => build(plan, plan.intended(&State::new()), 0),
-        None => Vec::new(),
+        None => creation_steps(plan, principal),
         Some(_) if plan.deletes_entry() => {
             plan.drifts.retain(|drift| drift.path.field == Field::State);
             vec![Step { write: Write::Delete, mends: vec![0], after: Vec::new() }]
         }
-        Some(live) => match plan.replacement() {
-            Some(cause) => replacement(plan, live, cause),
-            None => repair(plan, live),
-        },
+        Some(live) => repair(plan, live),
     }
 }
 
@@ -66,33 +63,49 @@ fn is_identity(drift: &Drift) -> bool {
     matches!(drift.path.field, Field::Username | Field::KubernetesGroups)
 }
 
-fn replacement(plan: &Plan, live: &Entry, cause: usize) -> Vec<Step<Write>> {
-    let mut state = plan.intended(&live.state);
-    // What EKS chose for the old entry, it must choose afresh for the new one.
-    if entry_type(&state) != STANDARD {
-        state.retain(|path, _| !matches!(path.field, Field::Username | Field::KubernetesGroups));
-    } else if text_of(&state, Field::Username) == default_username(&live.principal, STANDARD).as_deref() {
-        state.remove(&Field::Username.into());
-    }
-    state.retain(|path, _| !(path.field == Field::Tags && is_aws(path.key())));
-    let mut steps = build(plan, state, cause);
-    steps[0].after = vec![cause];
-    steps.insert(0, Step { write: Write::Delete, mends: vec![cause], after: Vec::new() });
-    steps
+/// Returns the writes that make a new entry. If the entry has just been created without some of its
+/// values, they are the writes that add those.
+pub fn creation_steps(plan: &Plan, principal: &str) -> Vec<Step<Write>> {
+    let is_cause = |drift: &Drift| drift.defines_entry() && (drift.is_planned() || drift.is_done());
+    let Some(cause) = plan.drifts.iter().position(is_cause) else { return Vec::new() };
+    let mut state = plan.intended(&State::new());
+    drop_what_eks_chooses(&mut state, principal);
+
+    let writes = match plan.drifts[cause].verdict {
+        Verdict::Planned => vec![(Write::Create(state), plan.pick(|drift| !is_policy(drift)))],
+        Verdict::Corrected => vec![(Write::Update(state), plan.pick(is_identity)), set_tags(plan)],
+        _ => return Vec::new(),
+    };
+    let writes = writes.into_iter().filter(|(_, mends)| !mends.is_empty());
+    let associations = plan.pick(is_policy).into_iter().map(|at| Step {
+        write: policy_write(&plan.drifts[at]),
+        mends: vec![at],
+        after: vec![cause],
+    });
+    writes.map(|(write, mends)| Step { write, mends, after: Vec::new() }).chain(associations).collect()
 }
 
-/// Creates the entry as `state`, for the sake of the drift at `cause`.
-fn build(plan: &Plan, state: State, cause: usize) -> Vec<Step<Write>> {
-    let associations = members(&state, Field::AccessPolicies).filter_map(|(name, scope)| {
-        let Value::Scope(scope) = scope else { return None };
-        let own = plan.pick(|drift| drift.path == Path::member(Field::AccessPolicies, name));
-        let mends = if own.is_empty() { vec![cause] } else { own };
-        Some(Step { write: Write::Associate(name.into(), scope.clone()), mends, after: vec![cause] })
-    });
-    let mends = plan.pick(|drift| drift.path.field != Field::AccessPolicies || drift.desired.is_none());
-    let mut steps = vec![Step { write: Write::Create(state.clone()), mends, after: Vec::new() }];
-    steps.extend(associations);
-    steps
+/// EKS chooses a node's username and groups, and a default username, afresh for a new entry.
+pub(super) fn drop_what_eks_chooses(state: &mut State, principal: &str) {
+    if entry_type(state) != STANDARD {
+        state.retain(|path, _| !matches!(path.field, Field::Username | Field::KubernetesGroups));
+    } else if text_of(state, Field::Username) == default_username(principal, STANDARD).as_deref() {
+        state.remove(&Field::Username.into());
+    }
+}
+
+/// Associating again replaces the scope, so a change of scope is one call and leaves no gap.
+fn policy_write(drift: &Drift) -> Write {
+    match &drift.desired {
+        Some(Value::Scope(scope)) => Write::Associate(drift.path.key().into(), scope.clone()),
+        _ => Write::Disassociate(drift.path.key().into()),
+    }
+}
+
+fn set_tags(plan: &Plan) -> (Write, Vec<usize>) {
+    let mends = plan.pick(|drift| drift.path.field == Field::Tags && drift.desired.is_some());
+    let drifts = Vec::from_iter(mends.iter().map(|&at| &plan.drifts[at]));
+    (Write::Tag(tags_of(&desired(&drifts))), mends)
 }
 
 fn repair(plan: &Plan, live: &Entry) -> Vec<Step<Write>> {
@@ -104,32 +117,21 @@ fn repair(plan: &Plan, live: &Entry) -> Vec<Step<Write>> {
         additions.extend(mends.iter().filter(|&&at| plan.drifts[at].is_lacking()));
         steps.extend((!mends.is_empty()).then_some(Step { write, mends, after }));
     };
-    // Associating again replaces the scope, so a change of scope is one call and leaves no gap.
-    let policy_write = |at: usize| match (&plan.drifts[at].desired, plan.drifts[at].path.key()) {
-        (Some(Value::Scope(scope)), name) => Write::Associate(name.into(), scope.clone()),
-        (_, name) => Write::Disassociate(name.into()),
-    };
     let policies = |lacking, excess| {
         plan.pick(|drift| is_policy(drift) && drift.is_lacking() == lacking && drift.is_excess() == excess)
     };
 
     for at in [policies(true, false), policies(true, true)].concat() {
-        add(vec![at], policy_write(at));
+        add(vec![at], policy_write(&plan.drifts[at]));
     }
     add(plan.pick(is_identity), Write::Update(plan.intended(&live.state)));
     for at in policies(false, true) {
-        add(vec![at], policy_write(at));
+        add(vec![at], policy_write(&plan.drifts[at]));
     }
-    let tags =
-        |set: bool| plan.pick(|drift| drift.path.field == Field::Tags && drift.desired.is_some() == set);
-    let drifts = |set| Vec::from_iter(tags(set).into_iter().map(|at| &plan.drifts[at]));
-    add(
-        tags(false),
-        Write::Untag {
-            arn: live.arn.clone(),
-            keys: drifts(false).iter().map(|drift| drift.path.key().into()).collect(),
-        },
-    );
-    add(tags(true), Write::Tag { arn: live.arn.clone(), tags: tags_of(&desired(&drifts(true))) });
+    let untagged = plan.pick(|drift| drift.path.field == Field::Tags && drift.desired.is_none());
+    let keys = untagged.iter().map(|&at| plan.drifts[at].path.key().into()).collect();
+    add(untagged, Write::Untag(keys));
+    let (write, tagged) = set_tags(plan);
+    add(tagged, write);
     steps
 }

@@ -74,6 +74,12 @@ pub fn keep_last_admin(plan: &mut Plan) {
     );
 }
 
+/// Holds the removal of an admin while it cannot be told whether the admin `other` can sign in.
+pub fn keep_admin_in_doubt(plan: &mut Plan, other: &str, why: &str) {
+    let message = format!("this may be the cluster's last admin, since {other} is not known to exist: {why}");
+    plan.hold(costs_admin, Reason::Lockout, message);
+}
+
 pub fn declares_admin(declaration: &Declaration) -> bool {
     let declared = declaration.values.get(&Path::member(Field::AccessPolicies, ADMIN));
     declared.is_some_and(|declared| declared.value == Some(Value::Scope(Scope::Cluster)))

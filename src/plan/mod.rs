@@ -12,7 +12,9 @@ mod instance_steps;
 mod journal;
 mod lockout;
 mod record;
+mod replacement;
 mod restart;
+mod split;
 mod tried;
 
 use std::time::Duration;
@@ -20,16 +22,19 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub use self::brakes::{Pause, Pauses, brake_for_outage};
-pub use self::entry::{Birth, EntryFacts, plan_entry};
-pub use self::entry_steps::{entry_steps, hold_dependents};
+pub use self::entry::{Birth, EntryFacts, is_expiry, plan_entry};
+pub use self::entry_steps::{creation_steps, entry_steps, hold_dependents};
 pub use self::instance::{plan_instance, unknown_group_names};
 pub use self::instance_steps::{hold_instance_dependents, instance_steps};
 pub use self::journal::{Journal, Move, Phase, Restarts};
 pub use self::lockout::{
-    GRACE, MOST_PRUNED, admin_since, declares_admin, keep_last_admin, outlasts, prune, removes_admin,
+    GRACE, MOST_PRUNED, admin_since, declares_admin, keep_admin_in_doubt, keep_last_admin, outlasts, prune,
+    removes_admin,
 };
 pub use self::record::{Event, Prompt, Record};
+pub use self::replacement::Replacement;
 pub use self::restart::{StopChecks, schedule_restart, vet_stop, vet_types};
+pub use self::split::{next_alone, rule_on_rest};
 pub use self::tried::Tried;
 use crate::model::{Change, Field, Outcome, Path, Reason, Source, State, Status, Value};
 
@@ -70,6 +75,19 @@ pub struct Step<W> {
     pub after: Vec<usize>,
 }
 
+impl<W> Step<W> {
+    /// Returns the verdict for this step's drifts if something that it comes after is not done.
+    pub fn obstacle(&self, plan: &Plan) -> Option<Verdict> {
+        let unmet = self.after.iter().map(|&at| &plan.drifts[at]).find(|drift| !drift.is_done())?;
+        let removes = self.mends.iter().any(|&at| plan.drifts[at].is_excess());
+        Some(if removes && !unmet.defines_entry() {
+            Verdict::Held(Reason::Lockout, format!("it stays until {} has been added", unmet.path))
+        } else {
+            unmet.verdict.clone()
+        })
+    }
+}
+
 impl Drift {
     pub fn is_planned(&self) -> bool {
         self.verdict == Verdict::Planned
@@ -86,6 +104,11 @@ impl Drift {
 
     pub fn needs_stop(&self) -> bool {
         self.path.field.row().needs_stop
+    }
+
+    /// Whether only CreateAccessEntry can write it, so that it cannot be left out of that call.
+    fn defines_entry(&self) -> bool {
+        matches!(self.path.field, Field::State | Field::PrincipalArn | Field::Type)
     }
 
     /// Whether the live value grants access that the declared one does not.

@@ -1,0 +1,82 @@
+//! Deleting an access entry and making it anew, without losing what no document declares.
+
+use super::entry_steps::drop_what_eks_chooses;
+use super::{Drift, Plan, Verdict};
+use crate::model::{Entry, Field, Path, Reason, STANDARD, State, Value, entry_type, is_aws};
+
+/// What the old entry has that no planned drift speaks of, such as other people's policies and
+/// ignored groups. No later check would know to put these back.
+pub struct Replacement {
+    /// The values that the new entry is to get back, each as a drift.
+    kept: Vec<Drift>,
+    /// The values that an entry of the new type cannot have.
+    dropped: State,
+}
+
+fn list<'a>(values: impl IntoIterator<Item = (&'a Path, &'a Value)>) -> Option<String> {
+    let show = |(path, value): (&Path, &Value)| match value {
+        Value::Member => path.to_string(),
+        value => format!("{path} = {}", value.to_json()),
+    };
+    let shown = Vec::from_iter(values.into_iter().filter(|(path, _)| path.field != Field::Type).map(show));
+    (!shown.is_empty()).then(|| shown.join(", "))
+}
+
+impl Replacement {
+    /// Returns `None` unless the plan replaces the entry.
+    pub fn of(plan: &Plan, old: &Entry) -> Option<Self> {
+        let cause = &plan.drifts[plan.replacement()?];
+        let is_unplanned = |path: &Path| !plan.planned().any(|drift| drift.path == *path);
+        let mut state = plan.intended(&old.state);
+        drop_what_eks_chooses(&mut state, &old.principal);
+        state.retain(|path, _| !(path.field == Field::Tags && is_aws(path.key())));
+
+        let mut dropped = old.state.clone();
+        drop_what_eks_chooses(&mut dropped, &old.principal);
+        let becomes_node = entry_type(&state) != STANDARD;
+        dropped.retain(|path, _| {
+            becomes_node
+                && matches!(path.field, Field::Username | Field::KubernetesGroups)
+                && is_unplanned(path)
+        });
+        let kept = state.into_iter().filter(|(path, _)| is_unplanned(path));
+        let kept =
+            kept.map(|(path, value)| Drift { path, live: None, desired: Some(value), ..cause.clone() });
+        Some(Self { kept: kept.collect(), dropped })
+    }
+
+    /// Returns a warning that names what the new entry is to get back.
+    pub fn kept_warning(&self) -> Option<String> {
+        let kept = list(self.kept.iter().filter_map(|drift| Some((&drift.path, drift.desired.as_ref()?))))?;
+        Some(format!("replacing deletes the entry, and the new one must get these back: {kept}"))
+    }
+
+    /// Returns a warning that names what the new entry cannot have.
+    pub fn dropped_warning(&self) -> Option<String> {
+        let dropped = list(&self.dropped)?;
+        Some(format!(
+            "EKS sets the username and groups of a node's entry, so replacing drops these: {dropped}"
+        ))
+    }
+
+    /// Turns `plan` into that of a creation. Call it once the old entry has been deleted.
+    pub fn begin(&self, plan: &mut Plan) {
+        plan.rule(|drift| drift.desired.is_none() && !drift.defines_entry(), &Verdict::Corrected);
+        plan.drifts.extend(self.kept.iter().cloned());
+    }
+
+    /// Takes the values that were restored out of `plan` again, and reports each other one as failed.
+    pub fn finish(&self, plan: &mut Plan) {
+        for drift in plan.drifts.split_off(plan.drifts.len() - self.kept.len()) {
+            let (reason, why) = match &drift.verdict {
+                _ if drift.defines_entry() => continue,
+                Verdict::Corrected => continue,
+                Verdict::Failed(reason, why) => (*reason, why.as_str()),
+                Verdict::Held(_, why) => (Reason::Unavailable, why.as_str()),
+                Verdict::Planned => (Reason::Unavailable, "it was not tried"),
+            };
+            let message = format!("the old entry had this, and you must add it again yourself: {why}");
+            plan.drifts.push(Drift { verdict: Verdict::Failed(reason, message), ..drift });
+        }
+    }
+}
