@@ -191,13 +191,14 @@ impl Aws {
         Ok(Page::all(read).await?.pop().and_then(|described| described.key_id))
     }
 
+    /// Returns the number of the version that it stored.
     pub async fn put_parameter(
         &self,
         name: &str,
         text: &str,
         sealing: &Sealing,
         overwrite: bool,
-    ) -> Result<(), Failure> {
+    ) -> Result<i64, Failure> {
         let request = self.ssm().put_parameter().name(name).value(text).overwrite(overwrite);
         let request = match sealing {
             Sealing::Plain => request.r#type(ParameterType::String),
@@ -207,9 +208,9 @@ impl Aws {
             // It may be ours, from an attempt whose reply was lost.
             Err(failure) if failure.fault == Fault::Exists => {
                 let stored = self.parameters(&[name.into()]).await?;
-                if stored.iter().any(|stored| stored.text == text) { Ok(()) } else { Err(failure) }
+                stored.iter().find(|stored| stored.text == text).map(|stored| stored.version).ok_or(failure)
             }
-            result => result.map(drop),
+            result => result.map(|output| output.version),
         }
     }
 

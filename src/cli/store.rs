@@ -3,19 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 
 use super::console::Console;
 use super::edits::Edit;
 use super::order::{Fleet, Order, bridged, order};
 use super::page::count;
 use super::session::Session;
-use crate::aws::{Failure, Parameter, Sealing};
+use crate::aws::{Aws, Failure, Parameter, Sealing};
 use crate::declare::{Documents, Place, Selector, from_stored, to_stored};
 use crate::model::Settings;
 
 /// Parameter Store takes three writes a second.
 const BETWEEN_WRITES: Duration = Duration::from_millis(350);
+
+/// How often, and how far apart, to ask for a version that reads do not show yet.
+const VERSION_READS: u32 = 6;
+const BETWEEN_VERSION_READS: Duration = Duration::from_secs(5);
 
 pub struct Store {
     prefix: String,
@@ -84,7 +88,7 @@ impl Store {
         Ok(order(&self.prefix, edits, &[self.documents(&[]), self.documents(edits)], &fleet))
     }
 
-    /// Makes the writes, unless someone has changed one of those documents since they were read.
+    /// Makes the writes, and stops at a document that someone else has changed since it was read.
     pub async fn write(&self, session: &Session, console: &Console, order: &Order) -> Result<()> {
         let (aws, writes) = (session.aws(), &order.writes);
         let names = Vec::from_iter(BTreeSet::from_iter(writes.iter().map(|edit| edit.name.clone())));
@@ -108,13 +112,13 @@ impl Store {
         }
 
         let bar = console.progress("Storing", Some(writes.len()));
-        for (done, Edit { name, old, new, .. }) in writes.iter().enumerate() {
+        for (done, edit) in writes.iter().enumerate() {
             if done > 0 {
                 tokio::time::sleep(BETWEEN_WRITES).await;
             }
-            let result = match new {
-                Some(text) => aws.put_parameter(name, &to_stored(text), &sealings[name], old.is_some()).await,
-                None => aws.delete_parameter(name).await,
+            let result = match &edit.new {
+                Some(text) => self.put(aws, &edit.name, &to_stored(text), &sealings[&edit.name]).await,
+                None => self.delete(aws, &edit.name).await,
             };
             let all = count(writes.len(), "write");
             result.with_context(|| format!("it stopped after {done} of {all}, and can be run again"))?;
@@ -122,4 +126,58 @@ impl Store {
         }
         Ok(())
     }
+
+    /// Reads a stored document again, fails if its text has changed, and returns its version.
+    /// Returns `None`, reading nothing, for a document that was not stored when the command began.
+    async fn unchanged_version(&self, aws: &Aws, name: &str) -> Result<Option<i64>> {
+        let Some(then) = self.parameters.get(name) else { return Ok(None) };
+        match aws.parameters(&[name.into()]).await?.pop() {
+            Some(now) if now.text == then.text => Ok(Some(now.version)),
+            _ => bail!("{name} has changed meanwhile, and that change is kept"),
+        }
+    }
+
+    async fn delete(&self, aws: &Aws, name: &str) -> Result<()> {
+        self.unchanged_version(aws, name).await?;
+        Ok(aws.delete_parameter(name).await?)
+    }
+
+    /// Parameter Store has no conditional overwrite, and its reads lag. But it numbers the versions, so
+    /// a number that was skipped shows that another write came between, which is then put back.
+    async fn put(&self, aws: &Aws, name: &str, text: &str, sealing: &Sealing) -> Result<()> {
+        let read = self.unchanged_version(aws, name).await?;
+        let written = aws.put_parameter(name, text, sealing, read.is_some()).await?;
+        let Some(read) = read else { return Ok(()) };
+        ensure!(written > read, "{name} was deleted meanwhile, and this command has stored it again");
+        for skipped in (read + 1..written).rev() {
+            let unknown = || {
+                format!(
+                    "{name} may have changed meanwhile: look at its version {skipped}, which was replaced"
+                )
+            };
+            let other = version(aws, name, skipped).await.with_context(unknown)?;
+            // The same text is ours, from an attempt whose reply was lost.
+            if other.text == text {
+                continue;
+            } else if other.text == self.parameters[name].text {
+                break;
+            }
+            aws.put_parameter(name, &other.text, sealing, true).await.with_context(unknown)?;
+            bail!(
+                "{name} has changed meanwhile, and that change was replaced for a moment and then put back"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Reads a version that is known to exist, and waits for reads to show it.
+async fn version(aws: &Aws, name: &str, number: i64) -> Result<Parameter> {
+    for _ in 0..VERSION_READS {
+        if let Some(found) = aws.parameters(&[format!("{name}:{number}")]).await?.pop() {
+            return Ok(found);
+        }
+        tokio::time::sleep(BETWEEN_VERSION_READS).await;
+    }
+    bail!("Parameter Store does not show that version yet")
 }
