@@ -1,5 +1,6 @@
 //! Every call to AWS. No SDK type but `SdkConfig` gets past this module.
 
+mod access_policies;
 mod api;
 mod ca_bundle;
 mod cloudformation;

@@ -50,9 +50,10 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
         Some(folder) => (folder.documents(), Home::Local(folder)),
         None => Store::read(&session).await.map(|store| (store.documents(&[]), Home::Stored(store)))?,
     };
-    let checked = session
+    let mut checked = session
         .check(&targets, Options { preview: true, documents: Some(&documents), ..Options::default() })
         .await;
+    session.warn_of_missing_clusters(&mut checked).await;
     let names = render::names(&checked);
     // What could not be read whole is left alone: unknown is not absent.
     let (drifted, others): (Vec<_>, Vec<_>) =

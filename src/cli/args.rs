@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use super::times::{self, Moment};
-use crate::model::{Field, Kind, closest};
+use crate::model::{Field, Kind, key_meant};
 
 macro_rules! examples {
     ($($line:literal),+) => { concat!("Examples:", $("\n  ", $line),+) };
@@ -309,7 +309,7 @@ fn fields(text: &str) -> Result<Fields, String> {
     let meant = Vec::from_iter(Field::of(Kind::Instance).filter(is_meant));
     if meant.is_empty() {
         let names = || Field::of(Kind::Instance).map(Field::name);
-        return Err(match closest(text, names()) {
+        return Err(match key_meant(text, names()) {
             Some(name) => format!("an instance has no such field; did you mean {name}?"),
             None => format!("choose from {}", Vec::from_iter(names()).join(", ")),
         });

@@ -22,7 +22,8 @@ pub async fn plan(context: &Context, args: Plan) -> Result<Exit> {
     let targets = session.targets(&args.scope.targets).await?;
     let options =
         Options { preview: true, replace: args.replace, documents: documents.as_ref(), ..Options::default() };
-    let checked = session.check(&targets, options).await;
+    let mut checked = session.check(&targets, options).await;
+    session.check_names(&mut checked).await;
     let (report, names) = (session.report(&checked), render::names(&checked));
 
     if context.console.format == Format::Markdown {
@@ -45,7 +46,8 @@ pub async fn apply(context: &Context, args: Apply) -> Result<Exit> {
     let session = context.connect().await?;
     let targets = session.targets(&args.scope.targets).await?;
     let options = || Options { insist: true, replace: args.replace, ..Options::default() };
-    let checked = session.check(&targets, Options { preview: true, ..options() }).await;
+    let mut checked = session.check(&targets, Options { preview: true, ..options() }).await;
+    session.warn_of_missing_clusters(&mut checked).await;
     let (preview, names) = (session.report(&checked), render::names(&checked));
     let page = render::report("Plan", &preview.resources, &names);
 

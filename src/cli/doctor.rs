@@ -216,11 +216,13 @@ fn documents(store: &Store) -> Findings {
     });
     let bridges = store.parameters.keys().filter(|name| is_bridge(name));
     let bridges = bridges.map(|name| format!("{name} is left from a push that was cut short: push again"));
-    each(
+    let mut findings = each(
         Grade::Problem,
         broken.into_iter().chain(strays).chain(bridges),
         format!("{} stored, none broken", store.parameters.len()),
-    )
+    );
+    findings.extend(store.documents(&[]).warnings().map(|warning| (Grade::Note, warning.to_string())));
+    findings
 }
 
 /// The names of the documents for which `is_idle` holds, each as a problem's message.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use serde_json::json;
 
 use super::Exit;
@@ -14,11 +14,12 @@ use super::folder::{self, Folder};
 use super::order::is_bridge;
 use super::page::{BOLD, GREEN, PLAIN, Page, RED, YELLOW, count, some_of};
 use super::render::{self, Names};
-use super::session::Context;
+use super::session::{Context, Session};
 use super::store::Store;
-use crate::declare::{Place, from_stored};
+use crate::aws::Selection;
+use crate::declare::{self, Place, from_stored};
 use crate::engine::Options;
-use crate::model::{Report, Target};
+use crate::model::{Power, Report, Target};
 
 pub fn validate(context: &Context, dir: &Path) -> Result<Exit> {
     let folder = Folder::read(context.prefix()?, dir)?;
@@ -52,12 +53,23 @@ pub async fn push(context: &Context, args: Push) -> Result<Exit> {
     let store = Store::read(&session).await?;
 
     let (edits, kept) = to_push(&folder, &store, &args, console);
+    for Edit { name, new, .. } in &edits {
+        if let (Some(text), Some(file)) = (new, folder.files.get(name)) {
+            declare::validate(session.prefix(), name, text).map_err(|error| {
+                anyhow!("{}: nothing was pushed, since {}", file.path.display(), error.message)
+            })?;
+        }
+    }
+    if args.prune {
+        warn_of_gone_instances(&session, &folder, console).await;
+    }
     if !session.has_stack {
         console.warn(format_args!("nothing enforces these documents yet, since {}", session.no_stack()));
     }
 
     let options = Options { preview: true, documents: Some(&store.documents(&edits)), ..Options::default() };
-    let checked = session.check(&reach(session.prefix(), &edits), options).await;
+    let mut checked = session.check(&reach(session.prefix(), &edits), options).await;
+    session.check_names(&mut checked).await;
     let plan = session.report(&checked);
     let order = store.order(&session, &edits).await?;
     let result = |written| {
@@ -82,6 +94,23 @@ pub async fn push(context: &Context, args: Push) -> Result<Exit> {
     store.write(&session, console, &order).await?;
     console.answer(result(true), &Page::of(GREEN.bold(), format_args!("Pushed {amount}.")));
     Ok(Exit::Well)
+}
+
+/// Names every file whose instance no longer exists, since `--prune` keeps what the folder has.
+async fn warn_of_gone_instances(session: &Session, folder: &Folder, console: &Console) {
+    let ids = Vec::from_iter(folder.documents().instances().map(String::from));
+    // This is only advice, so a push goes on without it.
+    let Ok(live) = session.aws().instances(Selection::Ids(&ids)).await else { return };
+    let live =
+        BTreeSet::from_iter(live.into_iter().filter(|one| one.power != Power::Terminated).map(|one| one.id));
+    for (name, file) in &folder.files {
+        if matches!(Place::of(session.prefix(), name), Some(Place::Instance(id)) if !live.contains(&id)) {
+            console.warn(format_args!(
+                "{}: its instance no longer exists: delete the file, and `push --prune` removes its document",
+                file.path.display()
+            ));
+        }
+    }
 }
 
 /// The edits that bring `store` to `folder`, and the stored documents that stay though the folder lacks them.

@@ -146,9 +146,10 @@ pub async fn explain(context: &Context, args: Explain) -> Result<Exit> {
         args.dir.map(|dir| Folder::sound(context, &dir)).transpose()?.map(|folder| folder.documents());
     let session = context.connect().await?;
     let target = session.resource(&args.target).await?;
-    let checked = session
+    let mut checked = session
         .check(&[target], Options { preview: true, documents: documents.as_ref(), ..Options::default() })
         .await;
+    session.check_names(&mut checked).await;
     let (whole, names) = (session.report(&checked), render::names(&checked));
 
     let (mut page, mut result) = (Page::default(), json!(whole));

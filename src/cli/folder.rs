@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 use super::edits::Edit;
 use super::page::count;
 use super::session::Context;
-use crate::declare::{Documents, Place, file_path, parameter_name, to_stored, validate};
+use crate::declare::{Documents, Place, file_path, parameter_name, review, to_stored};
 
 /// Well past what a document may have, so that the parser's own refusal is the usual one.
 const LARGEST_FILE: u64 = 1 << 20;
@@ -168,8 +168,9 @@ impl Folder {
         );
         let (mut errors, mut warnings) = (self.unread.clone(), self.passed_over.clone());
         for (name, Local { path, text }) in &self.files {
-            match validate(&self.prefix, name, text) {
-                Ok(found) => warnings.extend(found.iter().map(|warning| Remark::new(path, None, warning))),
+            match review(&self.prefix, name, text) {
+                Ok(found) => warnings
+                    .extend(found.iter().map(|warning| Remark::new(path, warning.line, &warning.message))),
                 Err(error) => errors.push(Remark::new(path, error.line, error.message)),
             }
         }
@@ -218,14 +219,20 @@ pub fn save(edits: &[Edit]) -> Result<()> {
     let files = || edits.iter().filter_map(|edit| Some((edit.file.as_deref()?, edit)));
     for (path, edit) in files() {
         ensure!(
-            fs::read(path).ok().as_deref() == edit.old.as_ref().map(String::as_bytes),
+            is_as_read(path, edit),
             "{} has changed meanwhile, so nothing was written: run the command again",
             path.display()
         );
     }
-    files().try_for_each(|(path, edit)| {
-        write(path, edit).with_context(|| format!("{} could not be written", path.display()))
+    files().enumerate().try_for_each(|(done, (path, edit))| {
+        let progress = || format!("{done} of {}", count(edits.len(), "file"));
+        write(path, edit)
+            .with_context(|| format!("{} could not be written, after {}", path.display(), progress()))
     })
+}
+
+fn is_as_read(path: &Path, edit: &Edit) -> bool {
+    fs::read(path).ok().as_deref() == edit.old.as_ref().map(String::as_bytes)
 }
 
 fn write(path: &Path, edit: &Edit) -> io::Result<()> {
@@ -248,6 +255,10 @@ fn write(path: &Path, edit: &Edit) -> io::Result<()> {
         file.set_permissions(fs::metadata(&path)?.permissions())?;
         file.write_all(text)?;
         file.sync_all()?;
+        // Syncing each file takes long enough for an editor or a `pull` to save this one.
+        if !is_as_read(&path, edit) {
+            return Err(io::Error::other("it has changed meanwhile: run the command again"));
+        }
         fs::rename(&draft, &path)
     };
     replace().inspect_err(|_| drop(fs::remove_file(&draft)))

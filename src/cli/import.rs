@@ -47,7 +47,7 @@ pub async fn import(context: &Context, args: Import) -> Result<Exit> {
     for cluster in clusters {
         match read_cluster(&session, &cluster, &bar).await {
             Ok(Some(imported)) => imports.push(imported),
-            Ok(None) => bail!("{} has no cluster {cluster}", session.place()),
+            Ok(None) => bail!(session.no_cluster(&cluster, &session.aws().clusters().await?)),
             Err(failure) if args.all && failure.fault == Fault::ConfigMapMode => {
                 console.warn_later(format!(
                     "cluster/{cluster} is left out: in CONFIG_MAP mode it has no access entries"

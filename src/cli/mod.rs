@@ -7,6 +7,7 @@ mod document_keys;
 mod edits;
 mod folder;
 mod interrupt;
+mod lookups;
 mod order;
 mod page;
 mod render;

@@ -3,7 +3,7 @@
 use super::entry::{self, Entry};
 use super::layers::{Layer, Ownership, Rank};
 use super::yaml::{self, Fault, Node, Parsed};
-use super::{Place, Selector, fields, settings};
+use super::{Place, Selector, fields, names, settings};
 use crate::model::{Field, Kind, Source, Undeclared};
 
 const COMMON_KEYS: &[&str] = &["version", "mode"];
@@ -32,11 +32,12 @@ impl Document {
         root.optional("version", settings::version)?;
         check_keys(&root, place, None)?;
 
+        let mut possible_slips = Vec::new();
         let (kind, rank, selector) = match place {
             Place::Instance(_) => (Kind::Instance, Rank::Own, None),
             Place::Cluster(_) => (Kind::Entry, Rank::Own, None),
             Place::Shared => {
-                let selector = Selector::read(&root)?;
+                let selector = Selector::read(&root, &mut possible_slips)?;
                 let priority =
                     root.optional("priority", |node, name| node.number(name, i32::MIN..=i32::MAX))?;
                 let kind = if selector.may_select_clusters() { Kind::Entry } else { Kind::Instance };
@@ -45,7 +46,7 @@ impl Document {
         };
         check_keys(&root, place, Some(kind))?;
 
-        let mut layer = Layer::new(Source::Document(name.into()), rank);
+        let mut layer = Layer { possible_slips, ..Layer::new(Source::Document(name.into()), rank) };
         settings::read_common(&root, kind, &mut layer)?;
         let trusts_match = root.optional("trustMatch", Node::flag)?.unwrap_or(false);
         let entries = entry::read_all(&root, &layer)?;
@@ -55,6 +56,18 @@ impl Document {
         }
         let undeclared = root.optional("undeclared", |node, name| node.word(name, settings::UNDECLARED))?;
         Ok(Self { layer, entries, undeclared, selector })
+    }
+
+    /// What is valid and may still be a mistake, in the order of its lines.
+    pub fn warnings(&self) -> Vec<Fault> {
+        let layers = self.entries.iter().map(|entry| &entry.layer).chain([&self.layer]);
+        let mut warnings: Vec<Fault> = layers.flat_map(|layer| layer.possible_slips.clone()).collect();
+        // Each entry's layer starts as a copy of the document's.
+        warnings.sort_by(|a, b| (a.line, &a.message).cmp(&(b.line, &b.message)));
+        warnings.dedup();
+        let of_tags = self.entries.iter().flat_map(Entry::tag_warnings);
+        warnings.extend(self.layer.warnings.iter().cloned().chain(of_tags).map(Fault::new));
+        warnings
     }
 }
 
@@ -69,6 +82,9 @@ fn check_keys(root: &Node, place: &Place, kind: Option<Kind>) -> Parsed<()> {
         let (of_instances, of_clusters) = (INSTANCE_KEYS.contains(&name), CLUSTER_KEYS.contains(&name));
         let is_field = |kind| Field::of(kind).any(|field| field.name().split('.').next() == Some(name));
         let belongs = match kind {
+            _ if matches!(name, "instances" | "clusters") && *place == Place::Shared => {
+                "under `match` or `exclude`"
+            }
             _ if is_field(Kind::Instance) || name == "requiredTags" => "under `instance`",
             _ if is_field(Kind::Entry) || matches!(name, "principalArn" | "state" | "expires") => {
                 "on an item of `accessEntries`"
@@ -109,7 +125,13 @@ fn read_instance(root: &Node, anyone_can_match: bool, layer: &mut Layer) -> Pars
     fields::read_all(instance, "instance", Kind::Instance, &["requiredTags"], layer)?;
     for item in instance.optional("requiredTags", |keys, name| keys.names(name, &[',']))?.unwrap_or_default()
     {
-        let key = item.filled_text("an item of requiredTags")?;
+        let key = names::tag_key(item, "an item of requiredTags", &mut layer.possible_slips)?;
+        if item.is_unquoted() && key.contains('=') {
+            let advice = "requiredTags lists only keys: declare a value under `tags`";
+            layer
+                .possible_slips
+                .push(item.fault(format!("{} is read as one key, since {advice}", item.shown())));
+        }
         if layer.members(Field::Tags).any(|(path, value)| path.key() == key && value.is_none()) {
             return Err(item.fault(format!("the tag {} is required, and also declared absent", item.shown())));
         }

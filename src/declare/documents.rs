@@ -9,7 +9,7 @@ use super::yaml::Fault;
 use super::{ClusterDeclaration, Place, Selector, from_stored, layers};
 use crate::model::{Declaration, Field, Kind, Tags, digest, printable};
 
-/// Why a document cannot be used. It never holds user data.
+/// Why a document cannot be used, or a warning about one. It never holds user data.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub struct DocumentError {
     /// The parameter's name.
@@ -129,13 +129,30 @@ impl Documents {
         self.all().filter_map(|parameter| parameter.document.as_ref().err())
     }
 
+    /// What is valid in the sound documents, and may still be a mistake.
+    pub fn warnings(&self) -> impl Iterator<Item = DocumentError> {
+        let sound = self.all().filter_map(|parameter| parameter.document.as_ref().ok());
+        sound.flat_map(|document| {
+            let name = document.layer.source.to_string();
+            document.warnings().into_iter().map(move |fault| DocumentError::new(&name, fault))
+        })
+    }
+
     /// Layers an instance's tags, the shared documents that select it, and its own.
     /// It fails if a broken document could apply.
     pub fn instance(&self, id: &str, tags: &Tags, trust_tags: bool) -> Result<Declaration, DocumentError> {
         let own = self.instances.get(id).map(Arc::as_ref);
         let applying = own.into_iter().chain(self.shared(|selector| selector.selects_instance(id, tags)));
-        let layers = sound(applying)?.into_iter().map(|document| &document.layer).collect();
+        let applying = sound(applying)?;
+        let layers = applying.iter().map(|document| &document.layer).collect();
         let mut declaration = layers::resolve(layers, tags, Kind::Instance, trust_tags);
+        declaration.warnings.extend(applying.iter().filter_map(|document| {
+            let key = printable(document.selector.as_ref()?.nearly_excludes(tags)?);
+            let source = &document.layer.source;
+            Some(format!(
+                "{source} applies, though its exclude differs from the tag {key} only in letter case"
+            ))
+        }));
         if declaration.exact.contains_key(&Field::Tags) {
             let is_tested = |(key, value): &(&String, &String)| {
                 self.shared.values().any(|shared| shared.0.tests_tag(key, value))

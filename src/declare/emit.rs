@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use crate::model::printable;
+use crate::model::{is_invisible, printable};
 
 /// The longest list that stays on its key's line.
 const LIST_WIDTH: usize = 70;
@@ -12,7 +12,7 @@ pub fn inline(value: &Json, json: bool) -> String {
     match value {
         Json::String(text) => scalar(text, json),
         Json::Array(items) => {
-            format!("[{}]", items.iter().map(|item| inline(item, json)).collect::<Vec<_>>().join(", "))
+            format!("[{}]", items.iter().map(|item| list_item(item, json)).collect::<Vec<_>>().join(", "))
         }
         Json::Object(pairs) => {
             format!(
@@ -22,6 +22,11 @@ pub fn inline(value: &Json, json: bool) -> String {
         }
         _ => value.to_string(),
     }
+}
+
+/// Quotes an item with a space in it, which would otherwise look as if a comma were missing.
+fn list_item(item: &Json, json: bool) -> String {
+    inline(item, json || item.as_str().is_some_and(|text| text.contains(' ')))
 }
 
 pub fn pair(key: &str, value: &Json, json: bool) -> String {
@@ -58,7 +63,7 @@ pub fn lines(value: &Json) -> Vec<String> {
                 all.extend(margins.zip(lines(item)).map(|(margin, line)| format!("{margin}{line}")));
             }
         }
-        _ => all.push(inline(value, false)),
+        _ => all.push(list_item(value, false)),
     }
     all
 }
@@ -74,6 +79,7 @@ fn scalar(text: &str, json: bool) -> String {
         && text.chars().all(|c| c.is_alphanumeric() || "_-./:@+= ".contains(c))
         && !text.ends_with([' ', ':'])
         && !text.contains(": ")
+        && !text.split(' ').any(|word| word.starts_with("//"))
         && !WORDS.iter().any(|word| word.eq_ignore_ascii_case(text));
     if is_plain && !json {
         return text.into();
@@ -82,7 +88,7 @@ fn scalar(text: &str, json: bool) -> String {
     let mut quoted = String::new();
     for c in Json::from(text).to_string().chars() {
         let alone = c.to_string();
-        if printable(&alone) != alone || matches!(c, '\u{feff}' | '\u{fffe}' | '\u{ffff}') {
+        if printable(&alone) != alone || is_invisible(c) || matches!(c, '\u{fffe}' | '\u{ffff}') {
             quoted.push_str(&format!("\\u{:04x}", u32::from(c)));
         } else {
             quoted.push(c);

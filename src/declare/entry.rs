@@ -6,11 +6,14 @@ use jiff::Timestamp;
 
 use super::layers::{Layer, Ownership};
 use super::yaml::{Node, Parsed};
-use super::{fields, settings};
-use crate::model::{Field, Kind, Path, Principal, STANDARD, State, Value, printable};
+use super::{fields, names, settings};
+use crate::model::{Arn, Field, Kind, Path, Principal, STANDARD, State, Value, printable};
 
 /// The keys of an entry besides its fields.
 const KEYS: &[&str] = &["principalArn", "state", "expires", "mode", "ownership", "ignore", "initial"];
+
+/// IAM's limit on the name of a role or a user.
+const MAX_PRINCIPAL_NAME: usize = 64;
 
 /// An entry as one document declares it: whole, with its defaults filled in.
 #[derive(Debug, Clone, PartialEq)]
@@ -82,7 +85,12 @@ pub fn read_all(root: &Node, base: &Layer) -> Parsed<Vec<Entry>> {
 
 fn principal(arn: &Node) -> Parsed<Principal<'_>> {
     let what = "the ARN of an IAM role or user, such as arn:aws:iam::123456789012:role/dev";
-    let principal = Principal::parse(arn.as_str()).ok_or_else(|| arn.expected("principalArn", what))?;
+    let principal = Principal::parse(arn.as_str())
+        .filter(|principal| principal.name.len() <= MAX_PRINCIPAL_NAME)
+        .filter(|_| {
+            Arn::parse(arn.as_str()).is_some_and(|arn| names::is_iam(&arn) && !arn.resource.contains("arn:"))
+        })
+        .ok_or_else(|| arn.expected("principalArn", what))?;
     if principal.is_service_linked() {
         return Err(arn.fault("only EKS manages the entry of a service-linked role: leave it out"));
     }

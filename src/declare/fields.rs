@@ -5,16 +5,14 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::layers::Layer;
+use super::names::{self, MAX_TAG_VALUE};
 use super::read::{SEPARATORS, split_list};
+use super::slips::Use;
 use super::username;
-use super::yaml::{Content, Node, Parsed};
-use crate::model::{
-    Field, Kind, Path, Scope, Secret, Shape, TAG_PREFIX, Value, is_aws, is_reserved_tag, policy_name,
-};
+use super::yaml::{Content, Fault, Node, Parsed};
+use crate::model::{Field, Kind, Path, Scope, Secret, Shape, TAG_PREFIX, Value, is_aws, is_reserved_tag};
 
 pub const USER_DATA_BASE64: &str = "userDataBase64";
-pub const MAX_TAG_KEY: usize = 128;
-pub const MAX_TAG_VALUE: usize = 256;
 const MAX_TAGS: usize = 50;
 const MAX_USER_DATA: usize = 16 * 1024;
 
@@ -67,14 +65,15 @@ pub fn read(field: Field, node: &Node, kind: Kind, layer: &mut Layer) -> Parsed<
             let words: Vec<_> = choices.iter().map(|choice| (*choice, *choice)).collect();
             Some(Value::text(node.word(name, &words)?))
         }
-        Shape::Text if field == Field::Username => username::read(node)?.map(Value::Text),
-        Shape::Text if field == Field::InstanceType => {
-            Some(Value::Text(node.filled_text(name)?.to_ascii_lowercase()))
+        Shape::Text if field == Field::Username => {
+            username::read(node, &mut layer.possible_slips)?.map(Value::Text)
         }
-        Shape::Text => Some(Value::text(node.filled_text(name)?)),
-        Shape::OptionalText => {
-            node.unless_null(name)?.map(|node| node.filled_text(name)).transpose()?.map(Value::text)
-        }
+        Shape::Text => Some(Value::Text(names::instance_field(field, node)?)),
+        Shape::OptionalText => node
+            .unless_null(name)?
+            .map(|node| names::instance_field(field, node))
+            .transpose()?
+            .map(Value::Text),
         Shape::Secret => user_data(node, name)?,
         Shape::Set | Shape::TextMap | Shape::BoolMap | Shape::Policies => {
             return collection(field, node, kind, layer);
@@ -90,18 +89,16 @@ fn collection(field: Field, node: &Node, kind: Kind, layer: &mut Layer) -> Parse
     match field.row().shape {
         Shape::Set => {
             for item in node.names(name, SEPARATORS)? {
-                let key = item.filled_text(&format!("an item of {name}"))?;
-                if field == Field::KubernetesGroups && key.starts_with("system:") {
-                    return Err(
-                        item.fault("EKS refuses groups that start with `system:`: use an access policy")
-                    );
-                }
+                let key = match field {
+                    Field::SecurityGroups => names::security_group(item, &mut layer.possible_slips)?,
+                    _ => names::kubernetes_group(item, &mut layer.possible_slips)?,
+                };
                 layer.values.insert(Path::member(field, key), Some(Value::Member));
             }
         }
         Shape::Policies => {
             for item in node.items() {
-                let (path, scope) = policy(item, kind)?;
+                let (path, scope) = policy(item, kind, &mut layer.possible_slips)?;
                 if layer.values.insert(path, scope).is_some() {
                     return Err(item.fault("this policy is listed twice: EKS keeps one scope for each"));
                 }
@@ -109,9 +106,10 @@ fn collection(field: Field, node: &Node, kind: Kind, layer: &mut Layer) -> Parse
         }
         _ => {
             for (key, value) in node.pairs(name)? {
-                let (path, value) = member(field, key, value, kind)?;
+                let (path, value) = member(field, key, value, kind, &mut layer.possible_slips)?;
                 layer.values.insert(path, value);
             }
+            layer.possible_slips.extend(names::key_and_value(node));
             if field == Field::Tags
                 && layer.members(field).filter(|(_, value)| value.is_some()).count() > MAX_TAGS
             {
@@ -123,43 +121,48 @@ fn collection(field: Field, node: &Node, kind: Kind, layer: &mut Layer) -> Parse
 }
 
 /// Reads one member of a collection.
-pub fn member(field: Field, key: &Node, value: &Node, kind: Kind) -> Parsed<(Path, Option<Value>)> {
+pub fn member(
+    field: Field,
+    key: &Node,
+    value: &Node,
+    kind: Kind,
+    warnings: &mut Vec<Fault>,
+) -> Parsed<(Path, Option<Value>)> {
     let name = format!("{} {}", field.name(), key.shown());
     let (key, value) = match field.row().shape {
         Shape::TextMap => {
-            let text = value.unless_null(&name)?.map(|value| tag_value(value, &name, kind)).transpose()?;
-            (tag_key(key)?, text.map(Value::text))
+            let key = tag_key(key, warnings)?;
+            let text =
+                value.unless_null(&name)?.map(|value| tag_value(value, &name, kind, warnings)).transpose()?;
+            (key, text.map(Value::text))
         }
-        Shape::BoolMap => (key.filled_text("a device name")?, Some(Value::Bool(value.flag(&name)?))),
-        Shape::Policies => {
-            let policy = policy_name(key.as_str());
-            if policy.is_empty() || !policy.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-                let what = "the name or ARN of an EKS access policy, such as AmazonEKSViewPolicy";
-                return Err(key.expected("policyArn", what));
-            }
-            (policy, Some(Value::Scope(scope(value)?)))
-        }
+        Shape::BoolMap => (names::device(key)?, Some(Value::Bool(value.flag(&name)?))),
+        Shape::Policies => (names::policy(key, warnings)?, Some(Value::Scope(scope(value)?))),
         _ => return Err(key.fault(format!("{} is declared as a whole list", field.name()))),
     };
     Ok((Path::member(field, key), value))
 }
 
-fn tag_key(key: &Node) -> Parsed<&str> {
-    let text = key.filled_text("a tag's key")?;
+fn tag_key<'a>(key: &'a Node, warnings: &mut Vec<Fault>) -> Parsed<&'a str> {
+    let text = names::tag_key(key, "a tag's key", warnings)?;
     if is_reserved_tag(text) {
-        Err(key.fault(format!(
+        return Err(key.fault(format!(
             "the tag {} is reserved: keys cannot start with `aws:` or `{TAG_PREFIX}`",
             key.shown()
-        )))
-    } else if text.chars().count() > MAX_TAG_KEY {
-        Err(key.fault(format!("a tag's key is longer than AWS's {MAX_TAG_KEY} characters")))
-    } else {
-        Ok(text)
+        )));
     }
+    // Real tags are called `monitoring` or `type`, but hardly `disableApiStop`.
+    let mut parts = Field::of(Kind::Instance).flat_map(|field| field.name().split('.'));
+    if key.is_unquoted() && text.contains(char::is_uppercase) && parts.any(|part| part == text) {
+        warnings.push(key.fault(format!(
+            "{text} is read as a tag: indent it less if the field is meant, or else quote it"
+        )));
+    }
+    Ok(text)
 }
 
-fn tag_value<'a>(value: &'a Node, name: &str, kind: Kind) -> Parsed<&'a str> {
-    let text = value.text(name)?;
+fn tag_value<'a>(value: &'a Node, name: &str, kind: Kind, warnings: &mut Vec<Fault>) -> Parsed<&'a str> {
+    let text = value.free_text(name, Use::TagValue, warnings)?;
     if text.chars().count() > MAX_TAG_VALUE {
         Err(value.fault(format!("{name} is longer than AWS's {MAX_TAG_VALUE} characters")))
     } else if kind == Kind::Entry && is_aws(text) {
@@ -169,40 +172,32 @@ fn tag_value<'a>(value: &'a Node, name: &str, kind: Kind) -> Parsed<&'a str> {
     }
 }
 
-fn policy(item: &Node, kind: Kind) -> Parsed<(Path, Option<Value>)> {
+fn policy(item: &Node, kind: Kind, warnings: &mut Vec<Fault>) -> Parsed<(Path, Option<Value>)> {
     if item.is_map() {
         item.only("a policy", &["policyArn", "accessScope"])?;
     }
     let (Some(name), Some(scope)) = (item.get("policyArn"), item.get("accessScope")) else {
         return Err(item.fault(
-            "a policy needs its name and its scope, which is never guessed: write {policyArn: NAME, accessScope: {type: cluster}}",
+            "a policy needs its name and its scope, which is never guessed: write {policyArn: NAME, accessScope: {type: cluster}}".to_owned() + &item.likely_cause(),
         ));
     };
-    member(Field::AccessPolicies, name, scope, kind)
+    member(Field::AccessPolicies, name, scope, kind, warnings)
 }
 
 /// Reads `{type: namespace, namespaces: [a, b]}`, or a tag's spelling, `namespace:a b`.
 fn scope(node: &Node) -> Parsed<Scope> {
-    let (kind, names): (Node, BTreeSet<String>) = if let Content::Text(text) = &node.content {
-        let (kind, names) = text.split_once(':').unwrap_or((text, ""));
-        (
-            Node { content: Content::Text(kind.into()), ..node.clone() },
-            split_list(names).map(Into::into).collect(),
-        )
+    let (kind, items): (Node, Vec<Node>) = if let Content::Text(text) = &node.content {
+        let (kind, list) = text.split_once(':').unwrap_or((text, ""));
+        (node.part(kind), split_list(list).map(|name| node.part(name)).collect())
     } else {
         node.only("accessScope", &["type", "namespaces"])?;
         let kind =
             node.get("type").ok_or_else(|| node.fault("accessScope needs a type: cluster or namespace"))?;
-        let names =
-            node.optional("namespaces", |names, name| names.names(name, SEPARATORS))?.unwrap_or_default();
-        (
-            kind.clone(),
-            names
-                .iter()
-                .map(|name| name.filled_text("a namespace").map(Into::into))
-                .collect::<Parsed<_>>()?,
-        )
+        let items = node.optional("namespaces", |list, name| list.names(name, SEPARATORS))?;
+        (kind.clone(), items.unwrap_or_default().to_vec())
     };
+    let names: BTreeSet<String> =
+        items.iter().map(|item| names::namespace(item).map(Into::into)).collect::<Parsed<_>>()?;
     match (kind.word("the scope's type", &[("cluster", true), ("namespace", false)])?, names.is_empty()) {
         (true, true) => Ok(Scope::Cluster),
         (false, false) => Ok(Scope::Namespaces(names)),

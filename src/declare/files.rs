@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::document::Document;
-use super::entry::Entry;
 use super::yaml::{self, Fault, Parsed};
 use super::{DocumentError, Place, to_stored};
 use crate::model::is_parameter_char;
 
 /// The most that a standard parameter holds.
 pub const MAX_STORED_BYTES: usize = 4096;
+/// The most that an advanced parameter holds, which only other tools create.
+const MAX_ADVANCED_CHARACTERS: usize = 8192;
 const MAX_LEVELS: usize = 15;
 /// SSM's 1,011 count the start of the ARN, which has up to some 60 characters.
 const MAX_NAME: usize = 950;
@@ -39,8 +40,35 @@ pub fn validate(prefix: &str, parameter_name: &str, text: &str) -> Result<Vec<St
     checked(prefix, parameter_name, text).map_err(|fault| DocumentError::new(parameter_name, fault))
 }
 
+/// As [`validate`], for a file that may never have to be stored. One that only an advanced parameter
+/// holds gets a warning, since it may have been pulled from such a parameter.
+pub fn review(prefix: &str, parameter_name: &str, text: &str) -> Result<Vec<DocumentError>, DocumentError> {
+    let named = |fault| DocumentError::new(parameter_name, fault);
+    let mut warnings = parse(prefix, parameter_name, text).map_err(named)?.warnings();
+    match check_size(text) {
+        Ok(()) => {}
+        Err(fault) if text.replace("\r\n", "\n").chars().count() > MAX_ADVANCED_CHARACTERS => {
+            return Err(named(fault));
+        }
+        Err(Fault { message, .. }) => {
+            warnings
+                .push(Fault::new(format!("`push` refuses it unless it is stored already, since {message}")));
+        }
+    }
+    Ok(warnings.into_iter().map(named).collect())
+}
+
 pub(super) fn checked(prefix: &str, name: &str, text: &str) -> Parsed<Vec<String>> {
-    let document = Document::parse(name, &check_name(prefix, name)?, text)?;
+    let document = parse(prefix, name, text)?;
+    check_size(text)?;
+    Ok(document.warnings().into_iter().map(|warning| warning.message).collect())
+}
+
+fn parse(prefix: &str, name: &str, text: &str) -> Parsed<Document> {
+    Document::parse(name, &check_name(prefix, name)?, text)
+}
+
+fn check_size(text: &str) -> Parsed<()> {
     let size = to_stored(text).len();
     if size > MAX_STORED_BYTES {
         return Err(Fault::new(format!(
@@ -48,8 +76,7 @@ pub(super) fn checked(prefix: &str, name: &str, text: &str) -> Parsed<Vec<String
              over more documents, or move some of an instance's fields to a shared one"
         )));
     }
-    let of_entries = document.entries.iter().flat_map(Entry::tag_warnings);
-    Ok(document.layer.warnings.into_iter().chain(of_entries).collect())
+    Ok(())
 }
 
 fn check_name(prefix: &str, name: &str) -> Parsed<Place> {

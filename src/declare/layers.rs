@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 
+use super::yaml::Fault;
 use super::{settings, tag_layers, tags};
 use crate::model::{
     Declaration, Declared, Doubt, Field, Kind, Mode, Origin, Path, Pattern, Restart, Shape, Source, Tags,
@@ -51,6 +52,8 @@ pub struct Layer {
     pub restart: Option<Restart>,
     pub bootstrap: Option<SignedDuration>,
     pub warnings: Vec<String>,
+    /// What may be a slip, and may as well be meant. Only the CLI shows these.
+    pub possible_slips: Vec<Fault>,
 }
 
 impl Layer {
@@ -67,6 +70,7 @@ impl Layer {
             restart: None,
             bootstrap: None,
             warnings: Vec::new(),
+            possible_slips: Vec::new(),
         }
     }
 

@@ -9,7 +9,7 @@
 //! |---|---|
 //! | resolve a resource | [`Documents::instance`], or [`Documents::cluster`] and [`ClusterDeclaration::entry`] |
 //! | read a folder | [`parameter_name`] of each file, and [`Documents::insert`] with [`to_stored`] of its text. Two files such as `a.yaml` and `a.json` give one name, which the caller must refuse |
-//! | `validate`, `push` | [`validate`] each file, and put [`to_stored`] of its text |
+//! | `validate`, `push` | [`review`] each file, [`validate`] those that changed, and put [`to_stored`] of its text |
 //! | `pull` | write [`from_stored`] of each value to its [`file_path`] |
 //! | `import` | [`import_instance`] and [`import_cluster`], and write each text to its [`file_path`] |
 //! | `accept` | an [`Acceptance`] |
@@ -22,10 +22,12 @@ mod documents;
 mod entry;
 mod fields;
 mod layers;
+mod names;
 mod place;
 mod read;
 mod selector;
 mod settings;
+mod slips;
 mod stored;
 mod tag_layers;
 mod tags;
@@ -47,8 +49,9 @@ mod splice;
 pub use accept::Acceptance;
 pub use cluster::ClusterDeclaration;
 pub use documents::{DocumentError, Documents};
-pub use files::{file_path, parameter_name, validate};
+pub use files::{file_path, parameter_name, review, validate};
 pub use import::{Imported, import_cluster, import_instance};
+pub use names::policy_advice;
 pub use place::Place;
 pub use refusal::Refusal;
 pub use schema::schema;

@@ -2,13 +2,33 @@
 
 use std::ops::RangeInclusive;
 
-use super::yaml::{Content, Fault, Node, Parsed};
-use crate::model::{closest, printable};
+use saphyr_parser::ScalarStyle;
+
+use super::slips::is_run_together;
+use super::yaml::{Content, Fault, Node, Parsed, Written};
+use crate::model::{is_invisible, key_meant, printable};
 
 impl Node {
     /// A value that comes from no document, such as a tag's.
     pub fn of(text: &str) -> Self {
         Self { content: Content::Text(text.into()), ..Self::default() }
+    }
+
+    /// A name that was typed with no quotes around it, as in a tag's key or a list in its value.
+    pub fn unquoted(text: &str) -> Self {
+        let written = Written { style: Some(ScalarStyle::Plain), text: text.into(), ..Written::default() };
+        Self { written, ..Self::of(text) }
+    }
+
+    /// A part of its text, as a value at the same place.
+    pub fn part(&self, text: &str) -> Self {
+        Self { line: self.line, discreet: self.discreet, ..Self::unquoted(text) }
+    }
+
+    /// The same value without white space at its ends.
+    pub fn trimmed(&self) -> Self {
+        let written = Written { text: self.written.text.trim().into(), ..self.written.clone() };
+        Self { content: Content::Text(self.as_str().trim().into()), written, ..self.clone() }
     }
 
     /// Its text, or nothing if it has none.
@@ -36,14 +56,14 @@ impl Node {
             Content::Map(_) => "a map".into(),
             Content::Text(_) if self.discreet => "(not shown, as it may be user data)".into(),
             Content::Text(text) => match text.char_indices().nth(120) {
-                Some((end, _)) => format!("\"{}…\"", printable(&text[..end])),
-                None => format!("\"{}\"", printable(text)),
+                Some((end, _)) => format!("\"{}…\"", visible(&text[..end])),
+                None => format!("\"{}\"", visible(text)),
             },
         }
     }
 
     pub fn expected(&self, name: &str, what: &str) -> Fault {
-        self.fault(format!("{name} is {}, but must be {what}", self.shown()))
+        self.fault(format!("{name} is {}, but must be {what}{}", self.shown(), self.likely_cause()))
     }
 
     pub fn get(&self, name: &str) -> Option<&Self> {
@@ -73,7 +93,8 @@ impl Node {
     pub fn names(&self, name: &str, separators: &[char]) -> Parsed<&[Self]> {
         if self.as_str().contains(separators) {
             let advice = r#"write [a, b] for several, or ["a, b"] for one"#;
-            return Err(self.fault(format!("{name} is {}, which may be a list: {advice}", self.shown())));
+            let (shown, cause) = (self.shown(), self.likely_cause());
+            return Err(self.fault(format!("{name} is {shown}, which may be a list: {advice}{cause}")));
         }
         Ok(self.items())
     }
@@ -84,7 +105,15 @@ impl Node {
             Content::Map(pairs) => Ok(pairs),
             Content::Blank | Content::Null => Ok(&[]),
             // Text in a map's place may be a whole script, so it is not quoted.
-            _ => Err(self.fault(format!("{name} must be a map of keys and values"))),
+            _ => {
+                let mut advice = self.likely_cause();
+                if advice.is_empty() && (is_run_together(self.as_str()) || self.as_str().is_empty()) {
+                    advice =
+                        ": write each as `key: value`, with a space after the colon and no dash before it"
+                            .into();
+                }
+                Err(self.fault(format!("{name} must be a map of keys and values{advice}")))
+            }
         }
     }
 
@@ -97,7 +126,11 @@ impl Node {
     }
 
     pub fn unknown_key(&self, parent: &str, known: &[&str]) -> Fault {
-        let advice = match closest(self.as_str(), known.iter().copied()) {
+        let cause = self.likely_cause();
+        if !cause.is_empty() {
+            return self.fault(format!("{parent} has an unknown key {}{cause}", self.shown()));
+        }
+        let advice = match key_meant(self.as_str(), known.iter().copied()) {
             Some(name) => format!("did you mean {name}?"),
             None => format!("it takes {}", known.join(", ")),
         };
@@ -151,6 +184,12 @@ impl Node {
             self.expected(name, &words.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(" or "))
         })
     }
+}
+
+/// `text` with an escape for each character that would not show.
+fn visible(text: &str) -> String {
+    let shown = |c: char| if is_invisible(c) { c.escape_unicode().to_string() } else { c.into() };
+    printable(text).chars().map(shown).collect()
 }
 
 /// What separates the items of a list in a tag's value.

@@ -3,7 +3,8 @@
 use serde_json::{Value as Json, json};
 
 use super::document::SPARE_PREFIX;
-use super::fields::{MAX_TAG_KEY, MAX_TAG_VALUE, USER_DATA_BASE64};
+use super::fields::USER_DATA_BASE64;
+use super::names::{MAX_TAG_KEY, MAX_TAG_VALUE};
 use super::settings::{self, DAYS, MODES, OWNERSHIPS, RESTARTS, UNDECLARED};
 use crate::model::{Field, Kind, Shape};
 

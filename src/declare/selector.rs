@@ -2,6 +2,7 @@
 
 use wildmatch::WildMatch;
 
+use super::names::{self, MAX_TAG_KEY, MAX_TAG_VALUE};
 use super::read::SEPARATORS;
 use super::yaml::{self, Fault, Node, Parsed};
 use super::{from_stored, settings};
@@ -37,7 +38,7 @@ impl Selector {
     pub fn of(text: &str) -> Self {
         let read = |root: Node| {
             root.optional("version", settings::version)?;
-            Self::read(&root).or_else(|_| Self::read_match(&root))
+            Self::read(&root, &mut Vec::new()).or_else(|_| Self::read_match(&root, &mut Vec::new()))
         };
         yaml::parse(&from_stored(text)).and_then(read).unwrap_or_else(|_| Self::everything())
     }
@@ -71,26 +72,39 @@ impl Selector {
         self.conditions().any(|condition| condition.is_met_by_tag(key, value))
     }
 
+    /// The key of a tag that `exclude` would have left the instance out by, but for letter case.
+    pub(super) fn nearly_excludes<'a>(&self, tags: &'a Tags) -> Option<&'a str> {
+        let fits =
+            |glob: &WildMatch, text: &str| WildMatch::new_case_insensitive(&glob.pattern()).matches(text);
+        self.excludes.iter().find_map(|condition| {
+            let Condition::Tag(keys, values) = condition else { return None };
+            let found = tags
+                .iter()
+                .find(|(key, value)| fits(keys, key) && values.iter().any(|glob| fits(glob, value)));
+            found.map(|(key, _)| key.as_str())
+        })
+    }
+
     fn conditions(&self) -> impl Iterator<Item = &Condition> {
         self.matches.iter().chain(&self.excludes)
     }
 
-    pub(super) fn read(root: &Node) -> Parsed<Self> {
-        let mut selector = Self::read_match(root)?;
+    pub(super) fn read(root: &Node, warnings: &mut Vec<Fault>) -> Parsed<Self> {
+        let mut selector = Self::read_match(root, warnings)?;
         if let Some(exclude) = root.get("exclude") {
-            selector.excludes = conditions(exclude, "exclude", selector.may_select_clusters())?;
+            selector.excludes = conditions(exclude, "exclude", selector.may_select_clusters(), warnings)?;
         }
         Ok(selector)
     }
 
-    fn read_match(root: &Node) -> Parsed<Self> {
+    fn read_match(root: &Node, warnings: &mut Vec<Fault>) -> Parsed<Self> {
         let advice = r#"write `match: {instances: ["*"]}`, or select by `tags` or `clusters`"#;
         let node = root
             .get("match")
             .ok_or_else(|| Fault::new(format!("a shared document needs a match: {advice}")))?;
         node.only("match", &["instances", "tags", "clusters"])?;
         let of_clusters = node.get("clusters").is_some();
-        let matches = conditions(node, "match", of_clusters)?;
+        let matches = conditions(node, "match", of_clusters, warnings)?;
         let is_void = |condition: &Condition| matches!(condition, Condition::Name(names) if names.is_empty());
         let has_no_tags = node.optional("tags", Node::pairs)?.is_some_and(<[_]>::is_empty);
         if matches.is_empty() || matches.iter().any(is_void) || has_no_tags {
@@ -109,36 +123,46 @@ impl Selector {
     }
 }
 
-fn conditions(node: &Node, name: &str, of_clusters: bool) -> Parsed<Vec<Condition>> {
-    let names = if of_clusters { "clusters" } else { "instances" };
+fn conditions(
+    node: &Node,
+    name: &str,
+    of_clusters: bool,
+    warnings: &mut Vec<Fault>,
+) -> Parsed<Vec<Condition>> {
+    let list = if of_clusters { "clusters" } else { "instances" };
     if of_clusters {
-        node.only(&format!("the {name} of a document for clusters"), &[names])?;
+        node.only(&format!("the {name} of a document for clusters"), &[list])?;
     } else {
-        node.only(&format!("the {name} of a document for instances"), &[names, "tags"])?;
+        node.only(&format!("the {name} of a document for instances"), &[list, "tags"])?;
     }
-    let globs = |node: &Node, name: &str, separators: &[char]| -> Parsed<Vec<_>> {
-        node.names(name, separators)?.iter().map(|item| item.text(name).map(WildMatch::new)).collect()
-    };
-    // A Name in an id's place would exclude nothing, in silence.
-    let could_be_id = |item: &&Node| item.as_str().starts_with("i-") || item.as_str().starts_with(['*', '?']);
-    if let Some(item) =
-        node.get("instances").and_then(|ids| ids.items().iter().find(|item| !could_be_id(item)))
-    {
-        return Err(
-            item.expected("an item of instances", "an instance's id or a glob; a name goes under `tags`")
-        );
+    let mut conditions = Vec::new();
+    if let Some(items) = node.optional(list, |items, name| items.names(name, SEPARATORS))? {
+        let globs = items.iter().map(|item| {
+            if of_clusters { names::cluster_glob(item) } else { names::instance_glob(item, warnings) }
+        });
+        conditions.push(Condition::Name(globs.map(|glob| glob.map(WildMatch::new)).collect::<Parsed<_>>()?));
     }
-    let mut conditions = Vec::from_iter(
-        node.optional(names, |node, name| globs(node, name, SEPARATORS))?.map(Condition::Name),
-    );
+    node.get("tags").and_then(names::key_and_value).map_or(Ok(()), Err)?;
     for (key, values) in node.optional("tags", Node::pairs)?.unwrap_or_default() {
-        if values.items().is_empty() {
-            return Err(
-                key.fault(format!(r#"the tag {} in {name} has no value: "*" stands for any"#, key.shown()))
-            );
-        }
-        conditions
-            .push(Condition::Tag(WildMatch::new(key.as_str()), globs(values, "a tag's value", &[','])?));
+        conditions.push(tag_condition(key, values, name, warnings)?);
     }
     Ok(conditions)
+}
+
+fn tag_condition(key: &Node, values: &Node, name: &str, warnings: &mut Vec<Fault>) -> Parsed<Condition> {
+    key.filled_text("a tag's key")?;
+    let keys = names::tag_glob(key, "a tag's key", MAX_TAG_KEY, warnings)?;
+    let about = |what: &str| key.fault(format!("the tag {} in {name} {what}", key.shown()));
+    let is_id = |item: &Node| item.as_str().starts_with("i-");
+    if values.items().is_empty() {
+        return Err(about(r#"has no value: "*" stands for any"#));
+    } else if key.is_unquoted() && keys == "instances" && values.items().iter().all(is_id) {
+        return Err(about("lists ids: indent it as far as `tags`, or quote it if it is a tag's key"));
+    } else if keys.starts_with("tag:") {
+        warnings.push(about("is spelt like an EC2 filter: write the key without `tag:`"));
+    }
+    let values = values.names("a tag's value", &[','])?.iter();
+    let globs = values
+        .map(|value| names::tag_glob(value, "a tag's value", MAX_TAG_VALUE, warnings).map(WildMatch::new));
+    Ok(Condition::Tag(WildMatch::new(keys), globs.collect::<Parsed<_>>()?))
 }

@@ -5,7 +5,9 @@ use jiff::tz::TimeZoneDatabase;
 use jiff::{SignedDuration, Timestamp};
 
 use super::layers::{Layer, Ownership};
-use super::yaml::{Node, Parsed};
+use super::names;
+use super::read::split_list;
+use super::yaml::{Fault, Node, Parsed};
 use crate::model::{Field, Kind, Mode, Pattern, Restart, Shape, Undeclared, Window};
 
 pub const MODES: &[(&str, Mode)] = &[("enforce", Mode::Enforce), ("report", Mode::Report)];
@@ -48,7 +50,7 @@ pub fn read_common(map: &Node, kind: Kind, layer: &mut Layer) -> Parsed<()> {
         }
     }
     for item in map.get("ignore").map_or(&[][..], Node::items) {
-        layer.ignore.push(pattern(item, kind)?);
+        layer.ignore.push(pattern(item, kind, &mut layer.possible_slips)?);
     }
     Ok(())
 }
@@ -58,9 +60,16 @@ pub fn ownable(kind: Kind) -> impl Iterator<Item = Field> {
     Field::of(kind).filter(|field| field.is_collection() && field.row().shape != Shape::BoolMap)
 }
 
-pub fn pattern(item: &Node, kind: Kind) -> Parsed<Pattern> {
-    Pattern::parse(item.text("an item of ignore")?, kind)
-        .map_err(|cause| item.fault(format!("ignore has the path {}, but {cause}", item.shown())))
+pub fn pattern(item: &Node, kind: Kind, warnings: &mut Vec<Fault>) -> Parsed<Pattern> {
+    let text = item.text("an item of ignore")?;
+    let refuse = |cause: &str| item.fault(format!("ignore has the path {}, but {cause}", item.shown()));
+    let is_path = |word: &str| !word.starts_with(['*', '?']) && Pattern::parse(word, kind).is_ok();
+    if item.is_unquoted() && split_list(text).count() > 1 && split_list(text).all(is_path) {
+        return Err(refuse(r#"that is several paths: write [a, b], or a key with spaces as in tags["a b"]"#));
+    }
+    let pattern = Pattern::parse(text, kind).map_err(|cause| refuse(&(cause.0 + &item.likely_cause())))?;
+    names::ignored_member(item, &pattern, warnings)?;
+    Ok(pattern)
 }
 
 pub fn restart(node: &Node, name: &str) -> Parsed<Restart> {

@@ -1,24 +1,39 @@
 //! Usernames, where `${SessionName}` stands for EKS's `{{SessionName}}`, which SSM refuses.
 
-use super::yaml::{Node, Parsed};
+use super::names::reserved_prefix;
+use super::slips::Use;
+use super::yaml::{Fault, Node, Parsed};
+use crate::model::key_meant;
 
 const PLACEHOLDERS: [&str; 5] =
     ["SessionName", "SessionNameRaw", "AccountID", "AccessKeyID", "EC2PrivateDNSName"];
-const RESERVED: [&str; 5] = ["system:", "eks:", "aws:", "amazon:", "iam:"];
 
 /// The username in EKS's spelling, or `None` for the one that EKS would choose.
-pub fn read(node: &Node) -> Parsed<Option<String>> {
+pub fn read(node: &Node, warnings: &mut Vec<Fault>) -> Parsed<Option<String>> {
     if node.is_null() {
         return Ok(None);
     }
-    let name = expand(node.filled_text("username")?).ok_or_else(|| {
+    node.filled_text("username")?;
+    let name = expand(node.free_text("username", Use::Name, warnings)?).ok_or_else(|| {
         let known = PLACEHOLDERS.join(", ");
         node.fault(format!(
             "username has an unknown placeholder: EKS has {known}, and `$${{` is a plain `${{`"
         ))
     })?;
-    if let Some(prefix) = RESERVED.iter().find(|prefix| name.starts_with(**prefix)) {
+    if let Some(prefix) = reserved_prefix(&name) {
         return Err(node.fault(format!("EKS refuses a username that starts with `{prefix}`")));
+    }
+    // EKS leaves a misspelt placeholder as it is, so every session would share one username.
+    let braced = name.split("{{").skip(1).filter_map(|rest| Some(rest.split_once("}}")?.0));
+    let mut misspelt = braced.filter(|word| !PLACEHOLDERS.contains(word) && !word.contains(['{', '$']));
+    if let Some(meant) = misspelt.find_map(|word| key_meant(word, PLACEHOLDERS)) {
+        return Err(node.fault(format!("username has an unknown placeholder; did you mean ${{{meant}}}?")));
+    }
+    let is_bare =
+        |word: &&str| [format!("${word}"), format!(":{{{word}}}")].iter().any(|form| name.contains(form));
+    if let Some(meant) = PLACEHOLDERS.into_iter().find(is_bare) {
+        warnings
+            .push(node.fault(format!("username has {meant} as plain text: the placeholder is ${{{meant}}}")));
     }
     let session = ["{{SessionName}}", "{{SessionNameRaw}}"].iter().filter_map(|mark| name.find(mark)).min();
     if session.is_some_and(|at| !name[..at].contains(':')) {

@@ -2,8 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::rc::Rc;
 
-use saphyr_parser::{Event, Parser, ScalarStyle, Span, StrInput, Tag};
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput, Tag};
+
+use super::slips;
 
 /// Eight times what an advanced parameter holds.
 const MAX_BYTES: usize = 64 * 1024;
@@ -42,6 +45,21 @@ pub struct Node {
     pub sharing: Sharing,
     /// It follows user data, and with one slip of the indentation is user data: never quote it.
     pub discreet: bool,
+    pub written: Written,
+}
+
+/// How a scalar was written, by which [`slips`] tells a mistake from an odd name.
+#[derive(Debug, Clone, Default)]
+pub struct Written {
+    pub style: Option<ScalarStyle>,
+    /// With its quotes, escapes and line breaks.
+    pub text: Rc<str>,
+    pub column: usize,
+    pub starts_line: bool,
+    /// It is an item of a list.
+    pub is_item: bool,
+    /// It is an item of a list in brackets.
+    pub in_brackets: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -129,6 +147,7 @@ pub fn parse(text: &str) -> Parsed<Node> {
         events: Parser::new_from_str(&source),
         anchors: HashMap::new(),
         aliased: 0,
+        sound_until: 1,
     };
     let mut root = Node { line: 1, ..Node::default() };
     loop {
@@ -187,15 +206,37 @@ struct Loader<'a> {
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     aliased: usize,
+    /// The line before which the parser found nothing wrong.
+    sound_until: usize,
 }
 
 impl<'a> Loader<'a> {
     fn next(&mut self) -> Parsed<(Event<'a>, Span)> {
-        self.events.next_event().unwrap_or(Ok((Event::StreamEnd, Span::default()))).map_err(|error| {
-            // One of the scanner's messages ends by quoting the text.
-            let cause = error.info().split(": `").next().unwrap_or_default();
-            Fault::at(error.marker().line(), format!("it is not valid YAML or JSON: {cause}"))
-        })
+        let next = self.events.next_event().unwrap_or(Ok((Event::StreamEnd, Span::default())));
+        let (event, span) = next.map_err(|error| self.syntax_fault(&error))?;
+        self.sound_until = match event {
+            Event::Scalar(_, ScalarStyle::Literal | ScalarStyle::Folded, ..) => span.end.line(),
+            Event::Scalar(..) => span.start.line(),
+            _ => self.sound_until,
+        };
+        Ok((event, span))
+    }
+
+    /// The parser often stumbles a line or two after a slip, so the lines since its last value are searched.
+    fn syntax_fault(&self, error: &ScanError) -> Fault {
+        // One of the scanner's messages ends by quoting the text.
+        let complaint = error.info().split(": `").next().unwrap_or_default();
+        let lines = self.text[mark_length(self.text)..].lines().zip(1..=error.marker().line());
+        let suspects = lines.filter(|(_, number)| *number >= self.sound_until);
+        let slip = suspects.filter_map(|(line, number)| Some((number, slips::in_line(line)?))).last();
+        let (line, cause) = match slip {
+            Some((line, cause)) => (line, format!("this line {cause} ({complaint})")),
+            None if complaint.contains("anchor") => {
+                (error.marker().line(), format!("{complaint}: put quotes around a glob that starts with `*`"))
+            }
+            None => (error.marker().line(), complaint.into()),
+        };
+        Fault::at(line, format!("it is not valid YAML or JSON: {cause}"))
     }
 
     fn bytes(&self, span: Span) -> Range<usize> {
@@ -226,6 +267,7 @@ impl<'a> Loader<'a> {
                 let discreet = discreet || named.discreet;
                 return Ok(Node {
                     content: named.content.clone(),
+                    written: named.written.clone(),
                     sharing: Sharing::Alias,
                     discreet,
                     ..node
@@ -233,6 +275,14 @@ impl<'a> Loader<'a> {
             }
             Event::Scalar(text, style, anchor, tag) => {
                 node.span.end = node.span.start + scalar_length(&self.text[node.span.clone()], style);
+                let before = self.text[..node.span.start].trim_end_matches([' ', '\t']);
+                node.written = Written {
+                    style: Some(style),
+                    text: self.text[node.span.clone()].into(),
+                    column: span.start.col(),
+                    starts_line: before.ends_with('\n'),
+                    ..Written::default()
+                };
                 node.content = match (&*text, style == ScalarStyle::Plain && tag.is_none()) {
                     ("", true) => Content::Blank,
                     ("~" | "null" | "Null" | "NULL", true) => Content::Null,
@@ -244,11 +294,15 @@ impl<'a> Loader<'a> {
                 return Err(too_deep(&node));
             }
             Event::SequenceStart(anchor, tag) => {
-                node.content = Content::List(self.children(&mut node, depth)?);
+                let mut items = self.children(&mut node, depth)?;
+                for item in &mut items {
+                    (item.written.is_item, item.written.in_brackets) = (true, node.flow);
+                }
+                node.content = Content::List(items);
                 (anchor, tag)
             }
             Event::MappingStart(anchor, tag) => {
-                node.content = Content::Map(pairs(self.children(&mut node, depth)?)?);
+                node.content = Content::Map(pairs(self.text, self.children(&mut node, depth)?)?);
                 (anchor, tag)
             }
             _ => return Err(node.fault("it ends where a value should follow")),
@@ -309,13 +363,19 @@ fn scalar_length(typed: &str, style: ScalarStyle) -> usize {
 }
 
 /// Pairs up a map's children. What `<<` merges comes last, where the map has no key of its own.
-fn pairs(children: Vec<Node>) -> Parsed<Vec<(Node, Node)>> {
+fn pairs(text: &str, children: Vec<Node>) -> Parsed<Vec<(Node, Node)>> {
     let (mut pairs, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     let mut children = children.into_iter();
     while let (Some(key), Some(value)) = (children.next(), children.next()) {
         let Content::Text(name) = &key.content else {
             return Err(key.fault("a key must be text: quote it, or the value around it if that has braces"));
         };
+        // In braces, `key:value` is one key with no value.
+        let has_no_colon = !text[key.span.end..].trim_start().starts_with(':');
+        if has_no_colon && matches!(value.content, Content::Blank) && slips::is_run_together(name) {
+            let message = format!("{} is read as a key with no value: write `key: value`", key.shown());
+            return Err(key.fault(message + &key.likely_cause()));
+        }
         let merges = name == "<<" && key.span.len() == 2;
         if !seen.insert((name.clone(), merges)) {
             return Err(key.fault(format!("the key {} is there twice: keep one", key.shown())));

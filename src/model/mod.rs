@@ -7,6 +7,7 @@ mod live;
 mod path;
 mod report;
 mod settings;
+mod spelling;
 mod target;
 mod text;
 mod value;
@@ -24,7 +25,8 @@ pub use live::{
 pub use path::{Path, PathError, Pattern};
 pub use report::{Change, Outcome, Reason, Report, ResourceReport, Status};
 pub use settings::{Settings, SettingsError};
+pub use spelling::key_meant;
 pub use target::{Cause, Target, TargetError, Trigger};
-pub use text::{clock, closest, digest, is_parameter_char, printable, printable_json};
+pub use text::{clock, closest, digest, is_invisible, is_parameter_char, printable, printable_json};
 pub use value::{Scope, Secret, State, Tags, Value};
 pub use write::{EntryWrite, InstanceWrite};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use wildmatch::WildMatch;
 
-use super::{Field, Kind, closest, policy_name};
+use super::{Field, Kind, key_meant, policy_name};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Path {
@@ -109,6 +109,13 @@ impl Pattern {
         self.segments.iter().all(|glob| parts.next().is_some_and(|part| glob.matches(part)))
     }
 
+    /// The collection and the glob for its members, if this names members of one.
+    pub fn member(&self) -> Option<(Field, String)> {
+        let [collection, member] = &self.segments[..] else { return None };
+        let field = Field::of_path(&collection.pattern()).filter(|field| field.is_collection())?;
+        Some((field, member.pattern()))
+    }
+
     /// The part of this pattern that concerns one collection.
     pub fn within(&self, collection: Field) -> Option<Self> {
         let (first, rest) = self.segments.split_first()?;
@@ -151,7 +158,9 @@ fn bare(text: &str) -> Result<(String, &str), PathError> {
     let (name, rest) = text.split_at(text.find(['.', '[']).unwrap_or(text.len()));
     if name.is_empty() {
         Err(PathError("a name is missing: a path cannot be empty, or start or end with a dot".into()))
-    } else if name.contains([']', '"']) {
+    } else if name.starts_with(char::is_whitespace) {
+        Err(PathError("a space follows a dot: remove it".into()))
+    } else if name.contains([']', '"']) || name.starts_with(['\'', '“', '‘']) {
         Err(PathError(r#"a quote or a `]` stands outside brackets: write a key as in tags["a.b"]"#.into()))
     } else {
         Ok((name.into(), rest))
@@ -203,7 +212,9 @@ fn names_nothing(segments: &[String], kind: Kind) -> PathError {
         Some(field) => format!("{} is one value, with nothing below it", field.name()),
         None => {
             let names = || Field::of(kind).map(Field::name);
-            let nearest = closest(&segments.join("."), names()).or_else(|| closest(&segments[0], names()));
+            let nearest = key_meant(&segments.join("."), names())
+                .or_else(|| key_meant(&segments[0], names()))
+                .or_else(|| key_meant(&segments[0], names().filter_map(|name| name.split('.').next())));
             let resource = if kind == Kind::Instance { "an instance" } else { "an access entry" };
             let advice = nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default();
             format!("{resource} has no such field{advice}")

@@ -187,6 +187,7 @@ fn plan_listed(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
         plan.drifts.insert(0, principal(Some("an earlier principal of this name")));
     }
     hold_unwritable(&mut plan, facts, live);
+    super::joined_groups::hold(&mut plan);
     plan
 }
 

@@ -9,6 +9,7 @@ mod entry;
 mod entry_steps;
 mod instance;
 mod instance_steps;
+mod joined_groups;
 mod journal;
 mod lockout;
 mod record;

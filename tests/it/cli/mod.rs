@@ -9,6 +9,8 @@ mod operating;
 mod ordering;
 mod properties;
 mod pushing;
+mod races;
+mod slips;
 mod walk;
 
 use std::cell::RefCell;

@@ -234,13 +234,18 @@ fn one_value_becomes_a_list_unless_that_would_lose_a_comment() {
     let policy = |name| (name, Value::Scope(Scope::Cluster));
     let now = [policy("accessPolicies.A"), policy("accessPolicies.B")];
     for (scope, is_refused) in
-        [("'namespace:a #b'\n    policyArn: A", false), ("cluster # why\n    policyArn: A", true)]
+        [("'namespace:a b'\n    policyArn: A", false), ("cluster # why\n    policyArn: A", true)]
     {
         let text =
             format!("accessEntries:\n  principalArn: DEV\n  accessPolicies:\n    accessScope: {scope}");
         let (edited, refused) = accept_entry(&[(TEAM, &text)], Some(&now), &[path("accessPolicies.B")]);
         assert_eq!((edited.is_empty(), refused.contains("comments")), (is_refused, is_refused));
     }
+    let now = [("securityGroups.a#b", Value::Member), ("securityGroups.c", Value::Member)];
+    assert_eq!(
+        accept(&[(OWN, "instance: {securityGroups: 'a#b'}")], &now, &["securityGroups.c"]),
+        only(OWN, r#"instance: {securityGroups: ["a#b", c]}"#)
+    );
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod manual;
 mod paths;
 mod properties;
 mod reading;
+mod slips;
 mod writing;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -22,6 +22,15 @@ fn key(rng: &mut Rng) -> String {
     if rng.bool() { rng.char('a'..='c').into() } else { text(rng) }
 }
 
+/// A name of such pieces as its kind allows. Many are the same from one state to the next.
+fn name_of(rng: &mut Rng, pieces: &[&str]) -> String {
+    let more: String = (0..rng.usize(..3)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
+    format!("{}{more}", rng.char('a'..='c'))
+}
+
+#[rustfmt::skip]
+const GROUP_PIECES: &[&str] = &[" ", " b", " #", ": ", ",", " - ", " // ", "[", "]", "{{", "}}", "*", "&", "!", "${"];
+
 fn any_state(rng: &mut Rng, kind: Kind) -> State {
     let mut state = State::new();
     for field in Field::of(kind) {
@@ -34,12 +43,23 @@ fn any_state(rng: &mut Rng, kind: Kind) -> State {
                 Shape::Bool => (None, Value::Bool(rng.bool())),
                 Shape::Number(least, most) => (None, Value::Number(rng.i32(least..=most))),
                 Shape::Choice(choices) => (None, Value::text(choices[rng.usize(..choices.len())])),
-                Shape::Text | Shape::OptionalText => (None, Value::text(rng.u8(..3).to_string())),
+                Shape::Text | Shape::OptionalText => {
+                    let start = match field {
+                        Field::InstanceType => "m6i.",
+                        Field::Kernel => "aki-",
+                        Field::Ramdisk => "ari-",
+                        _ => "",
+                    };
+                    (None, Value::text(format!("{start}{}", rng.u8(..3))))
+                }
+                Shape::Set if field == Field::SecurityGroups => {
+                    (Some(name_of(rng, GROUP_PIECES)), Value::Member)
+                }
                 Shape::Set => (Some(key(rng)), Value::Member),
                 Shape::TextMap => (Some(key(rng)), Value::text(text(rng))),
                 Shape::BoolMap => (Some("/dev/sdf".into()), Value::Bool(rng.bool())),
                 Shape::Policies => {
-                    let names: BTreeSet<_> = (0..rng.u8(..3)).map(|_| key(rng)).collect();
+                    let names: BTreeSet<_> = (0..rng.u8(..3)).map(|_| name_of(rng, &["-1", "*"])).collect();
                     let scope = if names.is_empty() { Scope::Cluster } else { Scope::Namespaces(names) };
                     (Some(rng.char('A'..='C').into()), Value::Scope(scope))
                 }

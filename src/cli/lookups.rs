@@ -1,0 +1,85 @@
+//! Checks typed names against what the account has, which no check offline can do.
+
+use super::page::some_of;
+use super::render;
+use super::session::Session;
+use crate::declare::policy_advice;
+use crate::engine::Checked;
+use crate::model::{Field, Status, closest};
+
+impl Session {
+    /// Checks the clusters and the access policies that a plan names.
+    pub async fn check_names(&self, checked: &mut [Checked]) {
+        self.warn_of_missing_clusters(checked).await;
+        self.check_policies(checked).await;
+    }
+
+    /// Adds a warning to each target that is gone with its cluster, which names the nearest cluster.
+    pub async fn warn_of_missing_clusters(&self, checked: &mut [Checked]) {
+        let is_gone =
+            |one: &&mut Checked| one.report.status == Status::Gone && one.report.target.cluster().is_some();
+        let gone = Vec::from_iter(checked.iter_mut().filter(is_gone));
+        if gone.is_empty() {
+            return;
+        }
+        // This is only advice, so a plan stands without it.
+        let Ok(clusters) = self.aws().clusters().await else { return };
+        for Checked { report, .. } in gone {
+            let missing = report.target.cluster().filter(|name| !clusters.iter().any(|one| one == name));
+            report.warnings.extend(missing.map(|name| self.no_cluster(name, &clusters)));
+        }
+    }
+
+    /// Marks as invalid each entry that is to get a policy which EKS lacks. If EKS will not list its
+    /// policies, the plan stands with a warning.
+    async fn check_policies(&self, checked: &mut [Checked]) {
+        if checked.iter().all(|one| new_policies(one).is_empty()) {
+            return;
+        }
+        let known = match self.aws().access_policies().await {
+            // EKS always has some, so an empty list says nothing.
+            Ok(known) if known.is_empty() => Err("EKS listed none".into()),
+            listed => listed.map_err(|failure| render::failure(&failure.to_string())),
+        };
+        for one in checked {
+            for (policy, source) in new_policies(one) {
+                match &known {
+                    Ok(known) if known.contains(&policy) => {}
+                    Ok(known) => {
+                        let advice = policy_advice(&policy, known.iter().map(String::as_str));
+                        one.report.status = Status::Invalid;
+                        one.report.error =
+                            Some(format!("{source}: EKS has no access policy {policy}{advice}"));
+                    }
+                    Err(why) => one.report.warnings.push(format!("the name {policy} was not checked: {why}")),
+                }
+            }
+        }
+    }
+
+    pub fn no_cluster(&self, name: &str, clusters: &[String]) -> String {
+        let advice = match closest(name, clusters.iter().map(String::as_str)) {
+            Some(nearest) => format!("did you mean cluster/{nearest}?"),
+            None if clusters.is_empty() => "it has none at all, so check --profile and --region".into(),
+            None => format!("it has {}", some_of(clusters)),
+        };
+        format!("{} has no cluster {name}; {advice}", self.place())
+    }
+}
+
+/// The policies that an entry is declared to have and does not have yet, each with what declares it.
+fn new_policies(checked: &Checked) -> Vec<(String, String)> {
+    let Checked { report, declaration, live, .. } = checked;
+    let compared = declaration.values.iter().map(|(path, declared)| (path, &declared.origin));
+    let presence = declaration.presence.iter().filter(|_| live.is_none());
+    let initial =
+        presence.flat_map(|presence| declaration.initial.keys().map(|path| (path, &presence.origin)));
+    compared
+        .chain(initial)
+        .filter(|(path, _)| report.status == Status::Drifted && path.field == Field::AccessPolicies)
+        .filter(|(path, _)| {
+            !declaration.ignores(path) && live.as_ref().is_none_or(|live| !live.contains_key(path))
+        })
+        .map(|(path, origin)| (path.key().into(), origin.source.to_string()))
+        .collect()
+}
