@@ -169,16 +169,17 @@ fn ledger(vitals: &Vitals, settings: &Settings, now: Timestamp) -> [(&'static st
         Some(_) => one(Grade::Ok, format!("{last}{running}")),
     };
     let mut starts = Vec::from_iter(restarts.journals.iter().map(|(id, journal)| {
-        if now > journal.since + START_OVERDUE {
-            (
+        let began = ago(journal.since);
+        match &journal.failure {
+            Some(failure) => (
                 Grade::Problem,
-                format!(
-                    "{id} is owed a start, from a restart that began {}: look at it now",
-                    ago(journal.since)
-                ),
-            )
-        } else {
-            (Grade::Note, format!("{id} is in a restart that began {}", ago(journal.since)))
+                format!("the restart of {id} that began {began} has failed ({failure}): look at it now"),
+            ),
+            None if now > journal.since + START_OVERDUE => (
+                Grade::Problem,
+                format!("{id} is not back from a restart that began {began}: look at it now"),
+            ),
+            None => (Grade::Note, format!("{id} is in a restart that began {began}")),
         }
     }));
     let halt =

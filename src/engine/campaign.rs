@@ -84,10 +84,14 @@ impl Run<'_> {
             return Ok(true);
         }
         let now = self.now();
-        let mut sweeps = self.aws.read_one::<Sweeps>(&sweeps_key()).await?;
+        // These items only keep sweeps from overlapping, so one that cannot be read counts as empty.
+        let mut sweeps =
+            self.aws.read(vec![sweeps_key()]).await?.get_or(&sweeps_key(), |_| Sweeps::default());
         let running = sweeps.data.running.clone();
         if let Some((other, began)) = &running {
-            let record = self.aws.read_one::<Campaign>(&campaign_key(other)).await?.data;
+            let key = campaign_key(other);
+            let record =
+                self.aws.read(vec![key.clone()]).await?.get::<Campaign>(&key).unwrap_or_default().data;
             if other == campaign && !record.done.contains_key("") {
                 return Ok(true);
             }

@@ -116,8 +116,8 @@ impl Run<'_> {
             urgent,
             ..Shard::default()
         };
-        let mut children =
-            Vec::from_iter(rest.pieces.into_iter().map(|asks| (child(asks, None, false), Duration::ZERO)));
+        let pieces = rest.pieces.into_iter().flat_map(|asks| in_messages(asks, usize::MAX));
+        let mut children = Vec::from_iter(pieces.map(|asks| (child(asks, None, false), Duration::ZERO)));
         let (unreached, faulted) = (self.unreached.take(), self.faulted.take());
         // A write that got no answer may have landed, and must have time to show.
         let delay = if faulted.is_empty() { Duration::ZERO } else { SETTLE };

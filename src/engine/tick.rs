@@ -45,7 +45,7 @@ impl Run<'_> {
         let now = self.now();
         let rows = self.aws.read(vec![restarts_key(), sweeps_key()]).await?;
         let restarts = rows.get::<Restarts>(&restarts_key())?.data;
-        let mut sweeps = rows.get::<Sweeps>(&sweeps_key())?;
+        let mut sweeps = rows.get_or(&sweeps_key(), |_| Sweeps::default());
         let overdue = restarts.journals.values().filter(|journal| now > journal.since + START_OVERDUE);
         self.metrics.borrow_mut().measure(Metric::StartsOwed, overdue.count() as i64);
         self.metrics

@@ -1,8 +1,9 @@
 //! `history`, `pause`, `resume` and `doctor`.
 
-use undrift::sandbox::{Cluster, Queue, Schedule, Trail};
+use undrift::sandbox::{Cluster, FUNCTION, Queue, START, Schedule, Trail, key_arn};
 
 use super::*;
+use crate::isolation::pause_for;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -122,7 +123,7 @@ async fn doctor_finds_each_silent_failure() {
         "rules: undrift-ec2-calls is disabled",
         "dead letters: 1 message",
         "last sweep: overdue",
-        &format!("restarts: {id} is owed a start"),
+        &format!("restarts: {id} is not back from a restart"),
         "documents: /undrift/instances/i-0abc, line 1",
         "documents: /undrift/instance/i-0abc is never read",
         "instances: /undrift/instances/i-0abc applies to nothing",
@@ -173,5 +174,145 @@ async fn history_refuses_what_only_leads_to_an_instance() {
     desk.settle().await;
     for target in ["sweep", "parameter:/undrift/shared/broken"] {
         desk.run(&format!("history {target}")).await.ends(Exit::Well).says("1 finding ");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn items_that_cannot_be_read_are_passed_over_named_and_cleared() {
+    let (desk, id) = Desk::with_web();
+    desk.declare("shared/all", PROTECT_ALL);
+    desk.sweep().await;
+    let change =
+        json!({"path": "a", "live": 1, "desired": 2, "source": "b", "outcome": "held", "reason": "later"});
+    let past = json!({"time": START, "target": id, "status": "drifted", "changes": [change], "warnings": []});
+    desk.plant("history", "2026-01-05T09:00:00.000Z|later", &past);
+    desk.plant("wait", "2027-01-01T00:00:00.000Z|later", &json!({"job": "later"}));
+    desk.plant("line", "i-0abc", &json!([]));
+    desk.plant("pulse", "-", &json!("later"));
+    desk.plant("pauses", "-", &json!({"later/kind": pause_for(HOUR), "i-0abc": pause_for(HOUR)}));
+
+    desk.run("history").await.ends(Exit::Well).says("1 finding since").says("a finding is left out");
+    desk.run("pause").await.says("cannot read (later/kind) holds everything");
+    let problems = findings(&desk, "problem").await;
+    assert!(problems.len() == 4 && problems.iter().all(|it| it.contains("doctor --clear")), "{problems:#?}");
+
+    desk.written();
+    desk.run("doctor --clear").await.ends(Exit::Error).says("add --yes");
+    assert_eq!(desk.written(), [""; 0]);
+    desk.run("doctor --clear --yes").await.ends(Exit::Well).says("5 items deleted");
+    desk.run("doctor").await.ends(Exit::Well).says("i-0abc is paused");
+    desk.run("history").await.says("1 finding since").hides("left out");
+    desk.run("doctor --clear").await.ends(Exit::Well).says("nothing to clear");
+}
+
+#[tokio::test(start_paused = true)]
+async fn resuming_everything_ends_pauses_that_cannot_be_read() {
+    for stored in
+        [json!({"later/kind": pause_for(HOUR), "later/ended": pause_for(Duration::ZERO)}), json!([])]
+    {
+        let (desk, _) = Desk::with_web();
+        desk.declare("shared/all", PROTECT_ALL);
+        desk.plant("pauses", "-", &stored);
+        desk.run("resume --all --yes").await.ends(Exit::Well).says("1 pause ended");
+        assert_eq!(desk.settle().await.len(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn everything_can_be_paused_whatever_the_table_holds() {
+    // Each pause takes 95 bytes, which leaves the item within 150 of DynamoDB's 409,600.
+    let full = Value::from_iter((1000..5310).map(|n| (instance_id(n), pause_for(HOUR))));
+    assert!((409_400..409_550).contains(&full.to_string().len()), "{}", full.to_string().len());
+    for (pk, stored) in [("pauses", &full), ("pauses", &json!([])), ("restarts", &json!("later"))] {
+        let (desk, id) = Desk::with_web();
+        desk.declare("shared/all", PROTECT_ALL);
+        desk.plant(pk, "-", stored);
+        if *stored == full {
+            desk.run(&format!("pause {id} --reason more --yes")).await.ends(Exit::Error).says("pause --all");
+        }
+        let paused = desk.run(&format!("pause --all --yes -o json --reason {}", "x".repeat(200))).await;
+        let pauses = paused.ends(Exit::Well).json()["pauses"].take();
+        assert!(*stored != full || pauses.as_array().unwrap().len() == 4311);
+        assert_eq!(desk.look_at(&id).await.resources[0].changes[0].reason.unwrap().to_string(), "paused");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn doctor_names_a_document_and_its_key_if_the_function_or_the_operator_may_not_use_it() {
+    let (ours, theirs) = (key_arn("ours"), key_arn("theirs"));
+    for denied in [FUNCTION, "*"] {
+        let desk = Desk::at(World::with(&[("DocumentKeyArn", &ours)]));
+        desk.sandbox.add_instance(Instance::new(&instance_id(1)));
+        desk.sandbox.add_parameter(Parameter::new("/undrift/shared/ours", PROTECT_ALL).secure(&ours));
+        desk.sandbox.add_parameter(Parameter::new("/undrift/shared/theirs", PROTECT_ALL).secure(&theirs));
+        desk.sandbox.set_conditions(|it| _ = it.denied_keys.insert((theirs.clone(), denied.into())));
+        let problems = findings(&desk, "problem").await;
+        let expected = format!("keys: /undrift/shared/theirs is under the key {theirs}");
+        assert!(problems.len() == 1 && problems[0].starts_with(&expected), "{problems:#?}");
+    }
+}
+
+/// Runs the built program, since only a process can be sent a signal.
+#[cfg(unix)]
+#[tokio::test]
+async fn ctrl_c_after_the_delete_lets_that_replacement_finish_and_a_second_names_what_is_at_stake() {
+    use rustix::process::{Pid, Signal, kill_process};
+    use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
+    for is_impatient in [false, true] {
+        let sandbox = undrift::sandbox::Sandbox::starting_now(1);
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(sandbox.clone().serve(listener));
+        let entries = ["a", "b"].map(|name| {
+            sandbox.add_entry("prod", Entry::new(&role_arn(name)).with_policy(VIEW, &[]));
+            sandbox.add_principal_created(&role_arn(name), START);
+            json!({"principalArn": role_arn(name), "ignore": ["accessPolicies"]})
+        });
+        sandbox.set_parameter("/undrift/clusters/prod/all", &json!({"accessEntries": entries}).to_string());
+        // Each attempt at the creation fails until the test has sent its signals.
+        sandbox.inject(Fault::new(Effect::Throttle).on("CreateAccessEntry"));
+
+        let home = TempDir::new().unwrap();
+        let mut child = tokio::process::Command::new(env!("CARGO_BIN_EXE_undrift"))
+            .args(["apply", "cluster/prod", "--replace", "--yes"])
+            .env_clear()
+            .env("HOME", home.path())
+            .envs([
+                ("AWS_ACCESS_KEY_ID", "dummy"),
+                ("AWS_SECRET_ACCESS_KEY", "dummy"),
+                ("AWS_REGION", "us-east-1"),
+            ])
+            .envs([("AWS_EC2_METADATA_DISABLED", "true"), ("AWS_ENDPOINT_URL", &endpoint)])
+            .stdout(std::process::Stdio::null())
+            .stderr(std::process::Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        while sandbox.entry("prod", &role_arn("a")).is_some() {
+            assert_eq!(child.try_wait().unwrap(), None);
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        let pid = Pid::from_raw(child.id().unwrap() as i32).unwrap();
+        let (mut stderr, mut said) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+        kill_process(pid, Signal::INT).unwrap();
+        stderr.read_line(&mut said).await.unwrap();
+        assert!(said.contains("press Ctrl-C again"), "{said}");
+        if is_impatient {
+            kill_process(pid, Signal::INT).unwrap();
+        } else {
+            sandbox.clear_faults();
+        }
+        stderr.read_to_string(&mut said).await.unwrap();
+        let status = child.wait().await.unwrap().code();
+
+        let deletions =
+            sandbox.take_resource_writes().into_iter().filter(|call| call.action == "DeleteAccessEntry");
+        assert_eq!(deletions.count(), 1);
+        if is_impatient {
+            assert!(status == Some(1) && said.contains(VIEW), "{said}");
+        } else {
+            assert_eq!((status, sandbox.entry("prod", &role_arn("a")).unwrap().policies.len()), (Some(2), 1));
+        }
     }
 }
