@@ -35,6 +35,12 @@ GUARDS = {
         {"self.journal.moved;\n        if !self.save().await? {": "self.journal.moved;\n        if false {"},
         ["crashes::a_restart", HISTORIES],
     ),
+    # A restart is then done as soon as the instance runs.
+    "status-checks": Removal(
+        "src/plan/journal.rs",
+        {"_ if !is_boot_overdue(instance, began) => Move::Wait,": "_ if true => Move::Close,"},
+        [HISTORIES],
+    ),
     "lease": Removal(
         "src/engine/lease.rs",
         {

@@ -1,6 +1,7 @@
 //! Reading instances.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types::{self as sdk, Filter, InstanceAttributeName as Attribute};
@@ -8,13 +9,18 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::failure::found;
 use super::{Api, Aws, Failure, Fault, Page, timestamp};
-use crate::model::{Field, Instance, InstanceType, Path, Power, Secret, State, Trait, Value};
+use crate::model::{Field, Instance, Path, Power, Secret, State, StatusChecks, Trait, Value};
 
 /// A quarter of the most that EC2 allows: a page is held in memory as XML, SDK structs and our own.
 const PAGE: i32 = 250;
 
 /// EC2 takes no more filter values in one call.
 pub const FILTER_VALUES: usize = 200;
+
+/// How long instances are read one at a time after a read by filter has failed, and how many of those
+/// reads may fail before any succeeds. Past that, EC2 is taken to be down in every zone.
+const SINGLE_READS: Duration = Duration::from_secs(20);
+const SINGLE_FAILURES: usize = 8;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Selection<'a> {
@@ -53,6 +59,42 @@ impl Aws {
         Ok(instances)
     }
 
+    /// Each of these instances, or why it could not be read. One that does not exist is left out.
+    ///
+    /// While an Availability Zone is disrupted, DescribeInstances fails unless it is given only the ids
+    /// of instances in other zones. So when the filter fails, each instance is asked for by its id.
+    pub async fn each_instance(&self, ids: &[String]) -> BTreeMap<String, Result<Instance, Failure>> {
+        let by_id = |instance: Instance| (instance.id.clone(), Ok(instance));
+        let failure = match self.instances(Selection::Ids(ids)).await {
+            Ok(instances) => return instances.into_iter().map(by_id).collect(),
+            Err(failure) => failure,
+        };
+        let mut found = BTreeMap::from_iter(ids.iter().map(|id| (id.clone(), Err(failure.clone()))));
+        if failure.fault != Fault::Unavailable {
+            return found;
+        }
+        // In a random order, so that a retry does not give up on the same disrupted instances.
+        let mut ids = Vec::from_iter(ids);
+        self.shared.random.borrow_mut().shuffle(&mut ids);
+        let (aws, mut has_answered) = (self.until(self.now() + SINGLE_READS), false);
+        for (tried, id) in ids.into_iter().enumerate() {
+            if tried == SINGLE_FAILURES && !has_answered {
+                break;
+            }
+            let request = self.ec2().describe_instances().instance_ids(id);
+            let instances = match aws.call_once(Api::DescribeInstances, || request.clone().send()).await {
+                Ok(output) => live_instances(output.reservations()),
+                Err(failure) if failure.is_unknown_instance() => Vec::new(),
+                Err(failure) if failure.fault == Fault::Unavailable => continue,
+                Err(_) => break,
+            };
+            has_answered = true;
+            found.remove(id);
+            found.extend(instances.into_iter().map(by_id));
+        }
+        found
+    }
+
     pub async fn all_instances(&self) -> Result<Vec<Instance>, Failure> {
         Page::all(async |token| self.instance_page(token).await).await
     }
@@ -74,13 +116,25 @@ impl Aws {
             .max_results(PAGE)
             .set_next_token(token);
         let output = self.call(Api::DescribeInstances, || request.clone().send()).await?;
-        let described =
-            output.reservations.into_iter().flatten().filter_map(|reservation| reservation.instances);
-        let instances = described.flatten().filter_map(|described| instance(&described));
-        Ok(Page::new(
-            instances.filter(|instance| instance.power != Power::Terminated).collect(),
-            output.next_token,
-        ))
+        Ok(Page::new(live_instances(output.reservations()), output.next_token))
+    }
+
+    /// An instance that EC2 reports nothing for has not passed its checks.
+    pub async fn status_checks(&self, id: &str) -> Result<StatusChecks, Failure> {
+        let request = self.ec2().describe_instance_status().instance_ids(id);
+        let output = self.call(Api::DescribeInstanceStatus, || request.clone().send()).await?;
+        let Some(status) = output.instance_statuses().iter().find(|it| it.instance_id() == Some(id)) else {
+            return Ok(StatusChecks::Initializing);
+        };
+        let [system, instance] = [status.system_status(), status.instance_status()]
+            .map(|summary| Some(summary?.status()?.as_str()));
+        // Only Nitro instances have the check of attached volumes.
+        let volumes = status.attached_ebs_status().and_then(|it| it.status()).map(|it| it.as_str());
+        Ok(match [system, instance, volumes] {
+            checks if checks.contains(&Some("impaired")) => StatusChecks::Impaired,
+            [Some("ok"), Some("ok"), None | Some("ok" | "not-applicable")] => StatusChecks::Passed,
+            _ => StatusChecks::Initializing,
+        })
     }
 
     /// One of the fields that only DescribeInstanceAttribute has.
@@ -133,49 +187,60 @@ impl Aws {
         Ok(credits)
     }
 
-    /// The ids of those of these names that a group in the VPC has.
+    /// The ids of the groups with these names that instances in the VPC can use. The VPC's own group
+    /// comes before one that is associated with it. A name that several associated groups have is left out.
     pub async fn group_ids(&self, vpc: &str, names: &[String]) -> Result<BTreeMap<String, String>, Failure> {
-        let mut ids = BTreeMap::new();
-        for names in names.chunks(FILTER_VALUES - 1) {
-            let read = async |token| {
-                let request = self
-                    .ec2()
-                    .describe_security_groups()
-                    .filters(filter("vpc-id", [vpc]))
-                    .filters(filter("group-name", names))
-                    .set_next_token(token);
-                let output = self.call(Api::DescribeSecurityGroups, || request.clone().send()).await?;
-                Ok(Page::new(output.security_groups.unwrap_or_default(), output.next_token))
-            };
-            ids.extend(
-                Page::all(read)
-                    .await?
-                    .into_iter()
-                    .filter_map(|group| Some((group.group_name?, group.group_id?))),
-            );
+        let mut ids = BTreeMap::from_iter(self.groups_named(names, Some(vpc)).await?);
+        let missing = Vec::from_iter(names.iter().filter(|name| !ids.contains_key(*name)).cloned());
+        let mut elsewhere = self.groups_named(&missing, None).await?;
+        if !elsewhere.is_empty() {
+            let associated = self.associated_groups(vpc).await?;
+            elsewhere.retain(|(_, id)| associated.contains(id));
+            let is_unique = |name: &str| elsewhere.iter().filter(|(other, _)| other == name).count() == 1;
+            ids.extend(elsewhere.iter().filter(|(name, _)| is_unique(name)).cloned());
         }
         Ok(ids)
     }
 
-    /// `None` if the Region has no such type.
-    pub async fn instance_type(&self, name: &str) -> Result<Option<InstanceType>, Failure> {
-        let request = self.ec2().describe_instance_types().instance_types(name.into());
-        let output = found(self.call(Api::DescribeInstanceTypes, || request.clone().send()).await)?;
-        Ok(output.as_ref().and_then(|output| output.instance_types().first()).map(|info| InstanceType {
-            architectures: info
-                .processor_info()
-                .iter()
-                .flat_map(|cpu| cpu.supported_architectures())
-                .map(ToString::to_string)
-                .collect(),
-            has_instance_store: info.instance_storage_supported() == Some(true),
-            needs_ena: info.network_info().and_then(|network| network.ena_support())
-                == Some(&sdk::EnaSupport::Required),
-            ebs_optimization_is_optional: info
-                .ebs_info()
-                .and_then(|ebs| ebs.ebs_optimized_support())
-                .is_none_or(|support| *support == sdk::EbsOptimizedSupport::Supported),
-        }))
+    /// The name and id of each group that has one of these names, in one VPC or in any.
+    async fn groups_named(
+        &self,
+        names: &[String],
+        vpc: Option<&str>,
+    ) -> Result<Vec<(String, String)>, Failure> {
+        let mut groups = Vec::new();
+        for names in names.chunks(FILTER_VALUES - 1) {
+            let read = async |token| {
+                let filters =
+                    vpc.map(|vpc| filter("vpc-id", [vpc])).into_iter().chain([filter("group-name", names)]);
+                let request = self
+                    .ec2()
+                    .describe_security_groups()
+                    .set_filters(Some(filters.collect()))
+                    .set_next_token(token);
+                let output = self.call(Api::DescribeSecurityGroups, || request.clone().send()).await?;
+                Ok(Page::new(output.security_groups.unwrap_or_default(), output.next_token))
+            };
+            let found = Page::all(read).await?;
+            groups.extend(found.into_iter().filter_map(|group| Some((group.group_name?, group.group_id?))));
+        }
+        Ok(groups)
+    }
+
+    /// The ids of the groups that AssociateSecurityGroupVpc has brought into the VPC.
+    async fn associated_groups(&self, vpc: &str) -> Result<Vec<String>, Failure> {
+        let read = async |token| {
+            let request = self
+                .ec2()
+                .describe_security_group_vpc_associations()
+                .filters(filter("vpc-id", [vpc]))
+                .filters(filter("state", ["associated"]))
+                .set_next_token(token);
+            let output =
+                self.call(Api::DescribeSecurityGroupVpcAssociations, || request.clone().send()).await?;
+            Ok(Page::new(output.security_group_vpc_associations.unwrap_or_default(), output.next_token))
+        };
+        Ok(Page::all(read).await?.into_iter().filter_map(|association| association.group_id).collect())
     }
 
     /// The instance that a profile association belongs or belonged to.
@@ -195,6 +260,11 @@ pub(super) fn power(state: Option<&sdk::InstanceState>) -> Power {
         Some("shutting-down" | "terminated") => Power::Terminated,
         _ => Power::Pending,
     }
+}
+
+fn live_instances(reservations: &[sdk::Reservation]) -> Vec<Instance> {
+    let instances = reservations.iter().flat_map(|reservation| reservation.instances()).filter_map(instance);
+    instances.filter(|instance| instance.power != Power::Terminated).collect()
 }
 
 fn instance(described: &sdk::Instance) -> Option<Instance> {
@@ -226,28 +296,8 @@ fn instance(described: &sdk::Instance) -> Option<Instance> {
         Some((path, Value::Bool(device.ebs()?.delete_on_termination()?)))
     }));
 
-    // An Elastic IP is owned by an account, and an address that a stop releases by "amazon".
-    let address_owner = primary.and_then(|interface| interface.association()?.ip_owner_id());
-    let traits = [
-        (Trait::Spot, described.instance_lifecycle() == Some(&sdk::InstanceLifecycleType::Spot)),
-        (Trait::InstanceStoreRoot, described.root_device_type() == Some(&sdk::DeviceType::InstanceStore)),
-        (
-            Trait::Hibernation,
-            described.hibernation_options().and_then(|options| options.configured()) == Some(true),
-        ),
-        (
-            Trait::PassingAddress,
-            address_owner.map_or(described.public_ip_address().is_some_and(|ip| !ip.is_empty()), |owner| {
-                owner == "amazon"
-            }),
-        ),
-        (Trait::ServiceManaged, described.operator().and_then(|operator| operator.managed()) == Some(true)),
-        (
-            Trait::StoppedOnRequest,
-            described.state_reason().and_then(|reason| reason.code()) == Some("Client.UserInitiatedShutdown"),
-        ),
-        (Trait::Ena, described.ena_support() != Some(false)),
-    ];
+    let most =
+        |count: fn(&sdk::InstanceNetworkInterface) -> usize| interfaces.iter().map(count).max().unwrap_or(0);
     Some(Instance {
         id: described.instance_id()?.into(),
         power: power(described.state()),
@@ -262,8 +312,91 @@ fn instance(described: &sdk::Instance) -> Option<Instance> {
             .filter_map(|group| Some((group.group_name()?.into(), group.group_id()?.into())))
             .collect(),
         architecture: described.architecture().map(ToString::to_string).unwrap_or_default(),
-        traits: traits.into_iter().filter_map(|(name, has)| has.then_some(name)).collect(),
+        virtualization_type: described.virtualization_type().map_or("hvm", |kind| kind.as_str()).into(),
+        boot_mode: boot_mode(described).map(Into::into),
+        zone: described
+            .placement()
+            .and_then(|placement| placement.availability_zone())
+            .unwrap_or_default()
+            .into(),
+        interfaces: interfaces.len(),
+        // A delegated prefix takes the place of one address.
+        ipv4_per_interface: most(|it| it.private_ip_addresses().len() + it.ipv4_prefixes().len()),
+        ipv6_per_interface: most(|it| it.ipv6_addresses().len() + it.ipv6_prefixes().len()),
+        traits: traits(described, primary),
+        types: BTreeMap::new(),
+        status_checks: None,
+        state_reason: described.state_reason().and_then(|it| it.message().or(it.code())).map(Into::into),
     })
+}
+
+fn boot_mode(described: &sdk::Instance) -> Option<&str> {
+    let of_image = described.boot_mode().map(|mode| mode.as_str());
+    let is_arm = described.architecture().is_some_and(|it| it.as_str().starts_with("arm64"));
+    let default = if is_arm { "uefi" } else { "legacy-bios" };
+    let current = described.current_instance_boot_mode().map(|mode| mode.as_str());
+    (of_image != Some("uefi-preferred")).then(|| of_image.or(current).unwrap_or(default))
+}
+
+fn traits(described: &sdk::Instance, primary: Option<&sdk::InstanceNetworkInterface>) -> BTreeSet<Trait> {
+    let is_set = |text: Option<&str>| text.is_some_and(|text| !text.is_empty());
+    let any_interface =
+        |has: fn(&sdk::InstanceNetworkInterface) -> bool| described.network_interfaces().iter().any(has);
+    let lifecycle = described.instance_lifecycle().map(|it| it.as_str());
+    let (placement, cpu) = (described.placement(), described.cpu_options());
+    let tenancy = placement.and_then(|it| it.tenancy()).map(|it| it.as_str());
+    let needs_reservation = described.capacity_reservation_specification().is_some_and(|it| {
+        let target = it.capacity_reservation_target();
+        is_set(
+            target
+                .and_then(|it| it.capacity_reservation_id().or(it.capacity_reservation_resource_group_arn())),
+        ) || it
+            .capacity_reservation_preference()
+            .is_some_and(|it| it.as_str() == "capacity-reservations-only")
+    });
+    // An Elastic IP is owned by an account, and an address that a stop releases by "amazon".
+    let address_owner = primary.and_then(|interface| interface.association()?.ip_owner_id());
+    let traits = [
+        (Trait::Spot, lifecycle == Some("spot")),
+        (
+            Trait::TemporaryCapacity,
+            matches!(lifecycle, Some("capacity-block" | "scheduled" | "interruptible-capacity-reservation")),
+        ),
+        (Trait::InstanceStoreRoot, described.root_device_type() == Some(&sdk::DeviceType::InstanceStore)),
+        (Trait::Hibernation, described.hibernation_options().and_then(|it| it.configured()) == Some(true)),
+        (
+            Trait::PassingAddress,
+            address_owner.map_or(is_set(described.public_ip_address()), |owner| owner == "amazon"),
+        ),
+        (Trait::ServiceManaged, described.operator().and_then(|it| it.managed()) == Some(true)),
+        (
+            Trait::StoppedOnRequest,
+            described.state_reason().and_then(|it| it.code()) == Some("Client.UserInitiatedShutdown"),
+        ),
+        // EC2 says false by leaving the attribute out.
+        (Trait::Ena, described.ena_support() == Some(true)),
+        (Trait::CapacityReservation, needs_reservation),
+        (Trait::DedicatedHost, tenancy == Some("host")),
+        (Trait::DedicatedInstance, tenancy == Some("dedicated")),
+        (Trait::Outpost, is_set(described.outpost_arn())),
+        (Trait::PlacementGroup, placement.is_some_and(|it| is_set(it.group_name()) || is_set(it.group_id()))),
+        (Trait::Efa, any_interface(|it| it.interface_type().is_some_and(|kind| kind.starts_with("efa")))),
+        (
+            Trait::EnaExpress,
+            any_interface(|it| {
+                it.attachment().and_then(|it| it.ena_srd_specification()?.ena_srd_enabled()) == Some(true)
+            }),
+        ),
+        (Trait::Ipv6, any_interface(|it| !it.ipv6_addresses().is_empty())),
+        (Trait::Enclaves, described.enclave_options().and_then(|it| it.enabled()) == Some(true)),
+        (Trait::NitroTpm, is_set(described.tpm_support())),
+        (Trait::AmdSevSnp, cpu.and_then(|it| it.amd_sev_snp()).is_some_and(|it| it.as_str() == "enabled")),
+        (
+            Trait::NestedVirtualization,
+            cpu.and_then(|it| it.nested_virtualization()).is_some_and(|it| it.as_str() == "enabled"),
+        ),
+    ];
+    traits.into_iter().filter_map(|(name, has)| has.then_some(name)).collect()
 }
 
 fn scalars(described: &sdk::Instance) -> State {

@@ -94,6 +94,13 @@ impl Failure {
         }
     }
 
+    /// Whether EC2 says that it has no instance with an id that the call named.
+    pub(super) fn is_unknown_instance(&self) -> bool {
+        ["InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed"]
+            .iter()
+            .any(|code| self.detail.starts_with(code))
+    }
+
     pub(super) fn is_worth_repeating(&self) -> bool {
         matches!(self.fault, Fault::Throttled | Fault::Unavailable)
     }
@@ -141,10 +148,11 @@ fn classify(api: Api, code: &str, message: &str, status: u16) -> Fault {
         | "NotFoundException"
         | "ParameterNotFound"
         | "InvalidAssociationID.NotFound"
-        | "InvalidInstanceType" => Fault::NotFound,
+        | "InvalidInstanceType"
+        | "InvalidInstanceType.NotFound" => Fault::NotFound,
         "ResourceInUseException" | "ParameterAlreadyExists" => Fault::Exists,
-        // It comes with HTTP 500, but a quick retry does not find capacity.
-        "InsufficientInstanceCapacity" => Fault::NoCapacity,
+        // These come with HTTP 500, but a quick retry finds no room on a host, reservation or Outpost either.
+        _ if code.starts_with("Insufficient") && code.contains("Capacity") => Fault::NoCapacity,
         // Instances are found by filter, so an id that a later call does not know is merely new.
         "IncorrectInstanceState" | "IncorrectState" | "InvalidInstanceID.NotFound" => Fault::NotYet,
         "InvalidParameterValue" if message.contains("LaunchPlan instance type does not match") => {

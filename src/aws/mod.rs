@@ -6,6 +6,7 @@ mod ca_bundle;
 mod cloudformation;
 mod dynamodb;
 mod ec2;
+mod ec2_types;
 mod ec2_write;
 mod eks;
 mod failure;

@@ -12,7 +12,7 @@ use super::ledger::restarts_key;
 use super::library::Library;
 use super::restart::journal_of;
 use super::run::Run;
-use crate::aws::{Api, FILTER_VALUES, Failure, Selection};
+use crate::aws::{Api, FILTER_VALUES, Failure};
 use crate::declare::Documents;
 use crate::model::{Declaration, Field, Instance, Power, Status, Value, tags_of};
 use crate::plan::{Drift, hold_instance_dependents, instance_steps, plan_instance, unknown_group_names};
@@ -90,22 +90,20 @@ impl Run<'_> {
 
     async fn read_instances(&self, asks: &[Ask], library: &Library<'_>) -> Vec<Subject> {
         let ids = Vec::from_iter(asks.iter().map(|ask| ask.target.to_string()));
-        let (described, documents) =
-            tokio::join!(self.aws.instances(Selection::Ids(&ids)), library.for_instances(&ids));
-        let mut described = described
-            .map(|all| BTreeMap::from_iter(all.into_iter().map(|instance| (instance.id.clone(), instance))));
+        let (mut described, documents) =
+            tokio::join!(self.aws.each_instance(&ids), library.for_instances(&ids));
         let mut blocking = BTreeSet::new();
         let subjects = Vec::from_iter(asks.iter().zip(&ids).map(|(ask, id)| {
             let mut case = Case::new(ask.clone());
-            let instance = described.as_mut().ok().and_then(|all| all.remove(id));
-            match (&described, &instance, &documents) {
-                (Err(failure), ..) | (_, Some(_), Err(failure)) => case.fail(failure),
-                (_, None, _) => case.end(Status::Gone),
-                (_, Some(instance), Ok(documents)) => {
+            let found = described.remove(id).transpose();
+            match (&found, &documents) {
+                (Err(failure), _) | (Ok(Some(_)), Err(failure)) => case.fail(failure),
+                (Ok(None), _) => case.end(Status::Gone),
+                (Ok(Some(instance)), Ok(documents)) => {
                     blocking.extend(self.declare(&mut case, instance, documents))
                 }
             }
-            Subject { case, instance }
+            Subject { case, instance: found.ok().flatten() }
         }));
         if let Ok(documents) = &documents {
             let is_own = |name: &str| ids.iter().any(|id| name.ends_with(id));
@@ -172,8 +170,8 @@ impl Run<'_> {
             self.plan(subject, unread, &credits);
             if subject.case.is_open() {
                 self.brake(&mut subject.case, subject.instance.as_ref().map(|it| &it.state), ledger);
-                self.vet_restart(subject, ledger).await;
             }
+            self.vet_restart(subject, ledger).await;
             if let Some(instance) = &subject.instance {
                 // Left planned, they would use up a claim in every sweep.
                 hold_instance_dependents(&mut subject.case.plan, instance);

@@ -79,6 +79,10 @@ impl<'a> Library<'a> {
         self.with_shared(self.own(ids)).await
     }
 
+    pub async fn for_all_instances(&self) -> Result<Documents, Failure> {
+        self.with_shared(self.under("instances")).await
+    }
+
     /// Both calls give ten documents at a time. Listing is far cheaper where few instances have a
     /// document, so it is tried for as many calls as asking by name would take.
     async fn own(&self, ids: &[String]) -> Result<Documents, Failure> {

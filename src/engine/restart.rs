@@ -17,6 +17,8 @@ use crate::plan::{Drift, Journal, Move, Restarts, SETTLE, Verdict};
 
 /// State changes are events too, so this is only the pace without them.
 const POLL: Duration = Duration::from_secs(15);
+/// Status checks take minutes, and send no event.
+const BOOT_POLL: Duration = Duration::from_secs(45);
 
 pub(super) fn restarts(ledger: &Result<Ledger, Failure>) -> Result<Stored<Restarts>, Failure> {
     ledger.as_ref().map_err(Clone::clone)?.rows.get(&restarts_key())
@@ -37,7 +39,8 @@ fn is_wanted(case: &Case) -> Option<bool> {
     let is_unsure = |drift: &Drift| {
         let is_passing = matches!(
             drift.verdict,
-            Verdict::Failed(Unavailable, _) | Verdict::Held(Limit | NotApproved | LedgerUnavailable, _)
+            Verdict::Failed(Unavailable, _)
+                | Verdict::Held(Limit | NotApproved | LedgerUnavailable | Settling, _)
         );
         drift.needs_stop() && is_passing
     };
@@ -65,6 +68,7 @@ impl Run<'_> {
             None if self.now() > began + SETTLE => Move::Wait,
             None => Move::Stop,
         };
+        let had_fault = case.retry;
         let mut turn = Turn::new(self, restarts(ledger).unwrap_or_default(), case);
         if let Err(failure) = turn.make(next, case, instance.as_ref()).await {
             self.engine.complain("a restart could not move on", &failure);
@@ -73,8 +77,12 @@ impl Run<'_> {
         }
 
         let restarts = turn.into_restarts();
-        if restarts.journals.contains_key(&id) {
-            return self.poll(case);
+        if let Some(journal) = restarts.journals.get(&id) {
+            case.restarted = instance.as_ref().map(|it| journal.trouble(it, self.now())).unwrap_or_default();
+            // The polls and the tick try again for ever. A message that came back would end as a dead letter.
+            case.retry &= had_fault || !journal.is_overdue(self.now());
+            let is_booting = instance.as_ref().is_some_and(|it| journal.awaits_status_checks(it));
+            return self.poll(case, if is_booting { BOOT_POLL } else { POLL });
         }
         restarts.admit(&mut case.plan, self.settings.max_restarts);
         let message = "another invocation may just have been at this instance";
@@ -86,7 +94,7 @@ impl Run<'_> {
         }
     }
 
-    fn poll(&self, case: &mut Case) {
+    fn poll(&self, case: &mut Case, pace: Duration) {
         case.plan.hold(
             Drift::needs_stop,
             Reason::Restarting,
@@ -96,7 +104,7 @@ impl Run<'_> {
         case.ask.campaign = None;
         // Past that many hops the five-minute schedule carries it on.
         if self.hop < MOST_HOPS {
-            case.plan.wake_at(on_grid(self.now() + POLL / 2, POLL));
+            case.plan.wake_at(on_grid(self.now() + pace / 2, pace));
         }
     }
 

@@ -56,7 +56,11 @@ impl Run<'_> {
         while let Cursor::Instances { token } = cursor {
             let mut next = None;
             if selectors.iter().any(Selector::may_select_instances) {
-                let mut page = self.aws.instance_page(token.clone()).await?;
+                let page = self.aws.instance_page(token.clone()).await;
+                if page.as_ref().is_err_and(|failure| failure.fault == Fault::Unavailable) {
+                    self.check_known_instances(&library, &ask).await;
+                }
+                let mut page = page?;
                 page.items.retain(|instance| {
                     of.target == Target::Sweep || {
                         let tags = tags_of(&instance.state);
@@ -101,6 +105,15 @@ impl Run<'_> {
             self.flush().await;
         }
         Ok(())
+    }
+
+    /// While one Availability Zone is disrupted, EC2 lists nothing and still answers for the ids of
+    /// instances elsewhere. The ids that undrift knows are those with a document of their own.
+    async fn check_known_instances(&self, library: &Library<'_>, ask: &impl Fn(Target) -> Ask) {
+        // If this fails too, the listing's failure is reported and tried again all the same.
+        let Ok(documents) = library.for_all_instances().await else { return };
+        let asks = documents.instances().map(|id| ask(Target::Instance(id.into())));
+        Box::pin(self.check_instances(asks.collect())).await;
     }
 
     async fn survey_page(

@@ -48,11 +48,19 @@ impl<'a> Turn<'a> {
     ) -> Result<(), Failure> {
         match (next, instance) {
             (Move::Wait, _) => Ok(()),
-            (Move::Close, _) | (_, None) => self.close(case, instance.is_some()).await,
+            (Move::Halt, _) => {
+                self.journal.fail(instance);
+                self.release(Ok(())).await
+            }
+            (Move::Close, _) | (_, None) => self.close(case, instance).await,
             (Move::Stop, _) => self.stop(case).await,
+            (Move::StopAgain, Some(instance)) => self.stop_again(case, instance).await,
             (Move::Change, Some(instance)) => self.change(case, instance).await,
             (Move::Start, Some(instance)) => self.start(instance).await,
-            (Move::RollBack, Some(instance)) => self.roll_back(instance, "it went back to stopped").await,
+            (Move::RollBack, Some(instance)) => {
+                self.journal.fail(Some(instance));
+                self.roll_back(instance).await
+            }
         }
     }
 
@@ -107,6 +115,28 @@ impl<'a> Turn<'a> {
         }
     }
 
+    /// Stops an instance that did not pass its status checks, so that the next move can roll it back.
+    async fn stop_again(&mut self, case: &mut Case, instance: &Instance) -> Result<(), Failure> {
+        let is_first = self.journal.phase != Phase::Stopping;
+        self.journal.fail(Some(instance));
+        (self.journal.phase, self.journal.since) = (Phase::Stopping, self.journal.moved);
+        self.journal.acknowledged = false;
+        if !self.save().await? {
+            return Ok(());
+        }
+        match self.aws.stop(&self.id).await {
+            // Someone else had stopped it, and the read lagged. It is theirs to start.
+            Ok(Power::Stopping | Power::Stopped) if is_first => self.close(case, Some(instance)).await,
+            Err(failure) if !failure.is_transient() => {
+                self.close(case, Some(instance)).await.and(Err(failure))
+            }
+            result => {
+                self.journal.acknowledged = result.is_ok();
+                self.release(result.map(drop)).await
+            }
+        }
+    }
+
     async fn change(&mut self, case: &mut Case, instance: &Instance) -> Result<(), Failure> {
         let steps = instance_steps(&mut case.plan, instance, true);
         let mended = Vec::from_iter(steps.iter().flat_map(|step| step.mends.iter().copied()));
@@ -141,7 +171,10 @@ impl<'a> Turn<'a> {
             return Ok(());
         }
         match self.aws.start(&self.id).await {
-            Err(failure) if !failure.is_transient() => self.roll_back(instance, &failure.detail).await,
+            Err(failure) if !failure.is_transient() || self.journal.is_overdue(self.run.now()) => {
+                self.journal.failure.get_or_insert(failure.detail);
+                self.roll_back(instance).await
+            }
             result => {
                 self.journal.acknowledged = result.is_ok();
                 self.release(result).await
@@ -149,25 +182,27 @@ impl<'a> Turn<'a> {
         }
     }
 
-    async fn roll_back(&mut self, instance: &Instance, why: &str) -> Result<(), Failure> {
+    async fn roll_back(&mut self, instance: &Instance) -> Result<(), Failure> {
         self.journal.phase = Phase::RollingBack;
-        self.journal.failure.get_or_insert_with(|| why.into());
         if !self.save().await? {
             return Ok(());
         }
         for write in self.journal.undo() {
-            // If EC2 will not take the old value either, a start is still worth trying.
-            let result = self.aws.write_instance(instance, &write).await;
-            if result.as_ref().is_err_and(Failure::is_transient) {
-                return self.release(result).await;
+            match self.aws.write_instance(instance, &write).await {
+                Ok(()) => {}
+                Err(failure) if failure.is_transient() && !self.journal.is_overdue(self.run.now()) => {
+                    return self.release(Err(failure)).await;
+                }
+                // The later writes may depend on this one. A start is still worth trying.
+                Err(_) => break,
             }
         }
         let result = self.aws.start(&self.id).await;
         self.release(result).await
     }
 
-    async fn close(&mut self, case: &mut Case, exists: bool) -> Result<(), Failure> {
-        let outcome = if exists { self.journal.outcome(&case.plan) } else { Vec::new() };
+    async fn close(&mut self, case: &mut Case, instance: Option<&Instance>) -> Result<(), Failure> {
+        let outcome = self.journal.outcome(&case.plan, instance);
         let (key, now) = (tried_key(&case.ask.target), self.run.now());
         // Before the journal goes, or a crash in between would let the same restart begin again.
         self.run

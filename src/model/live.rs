@@ -20,14 +20,33 @@ pub struct Instance {
     /// Security group ids by name: those attached, and any that were looked up.
     pub groups: BTreeMap<String, String>,
     pub architecture: String,
+    /// `hvm` or `paravirtual`.
+    pub virtualization_type: String,
+    /// `legacy-bios` or `uefi`, or `None` if its AMI can boot either way.
+    pub boot_mode: Option<String>,
+    /// Its Availability Zone.
+    pub zone: String,
+    /// How many network interfaces it has, and the most addresses that any of them has.
+    pub interfaces: usize,
+    pub ipv4_per_interface: usize,
+    pub ipv6_per_interface: usize,
     pub traits: BTreeSet<Trait>,
+    /// The instance types that have been looked up for it, by name. One that does not exist is left out.
+    pub types: BTreeMap<String, InstanceType>,
+    /// `None` unless its status checks have been read.
+    pub status_checks: Option<StatusChecks>,
+    /// EC2's explanation of its last stop.
+    pub state_reason: Option<String>,
 }
 
 impl Instance {
+    pub fn type_name(&self) -> &str {
+        text_of(&self.state, Field::InstanceType).unwrap_or_default()
+    }
+
     /// Whether its type has a credit option. t1.micro bursts too, but without credits.
     pub fn has_cpu_credits(&self) -> bool {
-        let name = text_of(&self.state, Field::InstanceType).unwrap_or_default();
-        matches!(name.as_bytes(), [b't', b'2'..=b'9', ..])
+        matches!(self.type_name().as_bytes(), [b't', b'2'..=b'9', ..])
     }
 }
 
@@ -52,14 +71,62 @@ pub enum Trait {
     Ena,
     /// Its last stop was asked for, and was no failure to start.
     StoppedOnRequest,
+    /// It runs in a Capacity Block, on a schedule, or in other capacity that EC2 takes back.
+    TemporaryCapacity,
+    /// It can start only in a Capacity Reservation.
+    CapacityReservation,
+    DedicatedHost,
+    DedicatedInstance,
+    Outpost,
+    PlacementGroup,
+    Efa,
+    EnaExpress,
+    Ipv6,
+    Enclaves,
+    NitroTpm,
+    AmdSevSnp,
+    NestedVirtualization,
+}
+
+/// The system, instance and attached EBS status checks, taken together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StatusChecks {
+    Passed,
+    /// None has failed, and at least one has no result yet.
+    Initializing,
+    Impaired,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct InstanceType {
+    pub name: String,
+    /// The Availability Zones that offer it.
+    pub zones: BTreeSet<String>,
     pub architectures: Vec<String>,
+    pub virtualization_types: Vec<String>,
+    pub boot_modes: Vec<String>,
+    pub placement_strategies: Vec<String>,
     pub has_instance_store: bool,
-    pub needs_ena: bool,
-    pub ebs_optimization_is_optional: bool,
+    pub ena: Support,
+    pub nvme: Support,
+    /// `Required` for a type that is always optimised.
+    pub ebs_optimization: Support,
+    /// Which of the traits that depend on the type an instance of this type can have.
+    pub features: BTreeSet<Trait>,
+    pub network_cards: usize,
+    pub max_interfaces: usize,
+    pub max_ipv4_per_interface: usize,
+    pub max_ipv6_per_interface: usize,
+    pub max_volumes: usize,
+    /// Whether network interfaces count against `max_volumes`.
+    pub shares_volume_limit: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Support {
+    Unsupported,
+    Optional,
+    Required,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -19,8 +19,8 @@ pub use declaration::{
 };
 pub use field::{Field, Kind, Protective, Row, Shape};
 pub use live::{
-    Entry, Instance, InstanceType, Power, STANDARD, TAG_PREFIX, Trait, default_username, entry_type, is_aws,
-    is_eks_managed, is_reserved_tag, members, tags_of, text_of,
+    Entry, Instance, InstanceType, Power, STANDARD, StatusChecks, Support, TAG_PREFIX, Trait,
+    default_username, entry_type, is_aws, is_eks_managed, is_reserved_tag, members, tags_of, text_of,
 };
 pub use path::{Path, PathError, Pattern};
 pub use report::{Change, Outcome, Reason, Report, ResourceReport, Status};

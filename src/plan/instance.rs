@@ -49,13 +49,14 @@ pub fn plan_instance(instance: &Instance, declaration: &Declaration) -> Plan {
 
     let mut plan = diff(declaration, &values, &instance.state, &compared);
     plan.warnings.append(&mut detached);
+    plan.hold(
+        |drift| is_group_name(&drift.path),
+        Reason::Unresolved,
+        "no security group in the instance's VPC has this name, or several do: declare it by its id",
+    );
+    hold_unsupported(&mut plan, instance);
     if plan.has_writes() {
-        plan.hold(
-            |drift| is_group_name(&drift.path),
-            Reason::Unresolved,
-            "no security group in the instance's VPC has this name",
-        );
-        hold_unsupported(&mut plan, instance);
+        hold_between_states(&mut plan, instance);
         hold_unsuitable_keys(&mut plan, instance);
         let lacks_leave = |drift: &Drift| {
             declaration.restart == Restart::Never
@@ -75,10 +76,10 @@ pub fn plan_instance(instance: &Instance, declaration: &Declaration) -> Plan {
 fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
     use Field::*;
     let has = |sign| instance.traits.contains(&sign);
-    let refusals: [(bool, &[Field], &str); 5] = [
+    let refusals: [(bool, &[Field], &str); 7] = [
         (
             has(Trait::Spot),
-            &[DisableApiTermination, DisableApiStop, InstanceType],
+            &[DisableApiTermination, DisableApiStop, ShutdownBehavior, InstanceType],
             "EC2 does not change this on a Spot instance",
         ),
         (
@@ -91,6 +92,16 @@ fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
             &[InstanceType],
             "EC2 does not resize an instance that is set up to hibernate",
         ),
+        (
+            has(Trait::TemporaryCapacity),
+            &[InstanceType],
+            "the capacity that the instance runs in was reserved for its present type",
+        ),
+        (
+            has(Trait::DedicatedHost) && text_of(&instance.state, CpuCredits) == Some("standard"),
+            &[CpuCredits],
+            "an instance on a Dedicated Host cannot start with unlimited CPU credits",
+        ),
         (!instance.has_cpu_credits(), &[CpuCredits], "only burstable types have CPU credits"),
         (
             text_of(&instance.state, Kernel).is_none(),
@@ -99,10 +110,13 @@ fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
         ),
     ];
     for (_, fields, message) in refusals.into_iter().filter(|(applies, ..)| *applies) {
-        plan.hold(|drift| fields.contains(&drift.path.field), Reason::Unsupported, message);
+        plan.rule_out(|drift| fields.contains(&drift.path.field), message);
+    }
+    if has(Trait::ServiceManaged) {
+        plan.rule_out(|drift| drift.path.field != Tags, "an AWS service manages this instance: `exclude` it");
     }
     // Detaching first would leave it with none if the new one were refused.
-    if instance.power != Power::Running {
+    if matches!(instance.power, Power::Stopping | Power::Stopped) {
         let is_swap = |drift: &Drift| {
             drift.path.field == IamInstanceProfile && drift.live.is_some() && drift.desired.is_some()
         };
@@ -112,13 +126,21 @@ fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
             "EC2 replaces a profile only on a running instance: it is corrected once this one starts",
         );
     }
-    if has(Trait::ServiceManaged) {
-        plan.hold(
-            |drift| drift.path.field != Tags,
-            Reason::Unsupported,
-            "an AWS service manages this instance: `exclude` it",
-        );
-    }
+}
+
+/// Holds what EC2 changes only on a running or stopped instance. Reaching either state is an event,
+/// which brings the next look.
+fn hold_between_states(plan: &mut Plan, instance: &Instance) {
+    let message = match instance.power {
+        Power::Pending => "the instance is starting: this is corrected once it runs",
+        Power::Stopping => "the instance is stopping: this is corrected once it has stopped",
+        _ => return,
+    };
+    let waits = |drift: &Drift| {
+        let field = drift.path.field;
+        field.is_metadata_option() || matches!(field, Field::IamInstanceProfile | Field::CpuCredits)
+    };
+    plan.hold(waits, Reason::Busy, message);
 }
 
 fn suits_metadata(key: &str) -> bool {

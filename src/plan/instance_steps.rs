@@ -1,5 +1,6 @@
 //! The writes that mend an instance.
 
+use super::restart::{hold_half_resize, resize_order};
 use super::{Drift, Plan, Step, Verdict};
 use crate::model::{
     Field, Instance, InstanceWrite as Write, Reason, State, Value, members, tags_of, text_of,
@@ -9,6 +10,7 @@ use crate::model::{
 pub fn hold_instance_dependents(plan: &mut Plan, instance: &Instance) {
     hold_partial_groups(plan, instance);
     hold_options_while_off(plan, instance);
+    hold_half_resize(plan, instance);
 }
 
 /// The writes for the planned drifts that need a stop, or for those that do not.
@@ -65,7 +67,21 @@ pub fn instance_steps(plan: &mut Plan, instance: &Instance, needing_stop: bool) 
     add(&|drift| is(Field::Tags)(drift) && drift.desired.is_some(), &|drifts| {
         Write::CreateTags(tags_of(&desired(drifts)))
     });
+    order_resize(&mut steps, plan, instance);
     steps
+}
+
+/// Orders a resize and its EBS optimisation flag so that the instance can start even if EC2 refuses one.
+fn order_resize(steps: &mut [Step<Write>], plan: &Plan, instance: &Instance) {
+    let Some((first, second)) = resize_order(plan, instance) else { return };
+    let position = |field| {
+        steps.iter().position(|step| matches!(step.write, Write::Set(written, _) if written == field))
+    };
+    let (Some(first), Some(second)) = (position(first), position(second)) else { return };
+    steps[second].after = steps[first].mends.clone();
+    if second < first {
+        steps.swap(first, second);
+    }
 }
 
 pub(super) fn desired(drifts: &[&Drift]) -> State {

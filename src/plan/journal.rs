@@ -7,11 +7,17 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Drift, Plan, SETTLE};
-use crate::model::{Change, Field, Instance, InstanceWrite, Outcome, Power, Reason, Trait, Value};
+use crate::model::{
+    Change, Field, Instance, InstanceWrite, Outcome, Power, Reason, StatusChecks, Trait, Value,
+};
 
-/// How long a stopped instance waits for its change to become possible before it is started as it
-/// is. The SDK's own waiter gives a stop ten minutes.
+/// How long after the stop an instance may stay down before undrift gives up on the change and starts
+/// it with its old values. The SDK's own waiter gives a stop ten minutes.
 const PATIENCE: Duration = Duration::from_secs(12 * 60);
+
+/// How long after its start an instance may stay `pending` or fail its status checks. Checks that are
+/// still initializing get twice as long, and a bare metal instance gets three times as long again.
+const BOOT: Duration = Duration::from_secs(10 * 60);
 
 /// Every restart under way.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -22,7 +28,7 @@ pub struct Restarts {
     pub resumed: Option<Timestamp>,
 }
 
-/// While it exists, undrift owes the instance a start.
+/// One restart, from before the stop until the instance runs and has passed its status checks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
     /// When the stop was last asked for.
@@ -37,7 +43,7 @@ pub struct Journal {
     pub changes: Vec<Change>,
     /// Whether any of the changes may have been written.
     pub changed: bool,
-    /// Why the instance would not start.
+    /// Why the restart failed. In the phase `Stopping` it marks a second stop, made to roll back.
     pub failure: Option<String>,
     pub actor: Option<String>,
 }
@@ -59,6 +65,10 @@ pub enum Move {
     Start,
     /// Put the old values back, then start it.
     RollBack,
+    /// Stop an instance that runs and does not pass its status checks, in order to roll it back.
+    StopAgain,
+    /// Record that the restart has failed, which halts the others. EC2 is not called.
+    Halt,
     Close,
 }
 
@@ -94,7 +104,7 @@ impl Restarts {
         if let Some(failure) =
             new.failure.as_ref().filter(|_| seen.is_some_and(|seen| seen.failure.is_none()))
         {
-            self.halted = Some(format!("{id} would not start ({failure})"));
+            self.halted = Some(format!("the restart of {id} failed ({failure})"));
         }
         self.journals.insert(id.into(), new);
         true
@@ -130,11 +140,21 @@ impl Journal {
         // Until then a read may show the instance as it was before the latest move.
         let settled = began >= self.busy_until.unwrap_or(self.moved + SETTLE);
         let close = if settled { Move::Close } else { Move::Wait };
-        let Some(instance) = instance else { return close };
+        let halt_or = |otherwise| if self.failure.is_none() { Move::Halt } else { otherwise };
+        // Something that undrift does not know of may terminate every instance that stops.
+        let Some(instance) = instance else { return if settled { halt_or(close) } else { Move::Wait } };
         let was_started = instance.launched > self.since;
+        let is_second_stop = self.failure.is_some();
         match (self.phase, instance.power) {
             // It has run since, and this stop is someone else's.
             (_, Power::Stopped) if was_started && instance.traits.contains(&Trait::StoppedOnRequest) => close,
+            (Phase::Stopping, Power::Stopped) if is_second_stop => Move::RollBack,
+            (Phase::Stopping, Power::Running) if is_second_stop && settled => match instance.status_checks {
+                _ if self.acknowledged || was_started => Move::Close,
+                Some(StatusChecks::Passed) => Move::Close,
+                Some(_) => Move::StopAgain,
+                None => Move::Wait,
+            },
             (Phase::Stopping, Power::Stopped) => match wanted {
                 Some(true) => Move::Change,
                 None if !self.is_overdue(began) => Move::Wait,
@@ -147,12 +167,66 @@ impl Journal {
                 _ => Move::Close,
             },
             (Phase::Stopping, _) => Move::Wait,
+            (Phase::Starting, Power::Running) if settled || was_started => match instance.status_checks {
+                Some(StatusChecks::Passed) => Move::Close,
+                _ if !is_boot_overdue(instance, began) => Move::Wait,
+                // A failed read is no reason to stop an instance, nor to go on to the next.
+                None => halt_or(Move::Wait),
+                Some(_) if self.undo().is_empty() => halt_or(Move::Close),
+                Some(_) => Move::StopAgain,
+            },
             (_, Power::Running) if settled || was_started => Move::Close,
+            // EC2 does not stop a pending instance, so it is rolled back only once it runs or falls back.
+            (_, Power::Pending) if is_boot_overdue(instance, began) => halt_or(Move::Wait),
             (Phase::Starting, Power::Stopped) if !self.acknowledged => Move::Start,
             // EC2 can accept a start and then fall back to stopped.
             (_, Power::Stopped) if settled => Move::RollBack,
             _ => Move::Wait,
         }
+    }
+
+    /// Whether the next move depends on the instance's status checks.
+    pub fn awaits_status_checks(&self, instance: &Instance) -> bool {
+        let is_booting = match self.phase {
+            Phase::Stopping => self.failure.is_some(),
+            Phase::Starting => true,
+            Phase::RollingBack => false,
+        };
+        is_booting && instance.power == Power::Running
+    }
+
+    /// Records the failure that [`Self::next`] saw in the instance. The first failure stands.
+    pub fn fail(&mut self, instance: Option<&Instance>) {
+        let why = match instance.map(|it| (it.power, it.status_checks, &it.state_reason)) {
+            None => "it was terminated".into(),
+            Some((Power::Stopped, _, Some(reason))) => format!("it went back to stopped: {reason}"),
+            Some((Power::Stopped, _, None)) => "it went back to stopped".into(),
+            Some((Power::Running, Some(StatusChecks::Impaired), _)) => "it failed its status checks".into(),
+            Some((Power::Running, Some(_), _)) => "it did not pass its status checks in time".into(),
+            Some((Power::Running, None, _)) => "its status checks could not be read".into(),
+            Some(_) => "it stayed pending".into(),
+        };
+        self.failure.get_or_insert(why);
+    }
+
+    /// What to report of a restart that is still open and has failed or is stuck.
+    pub fn trouble(&self, instance: &Instance, now: Timestamp) -> Vec<Change> {
+        let (reason, message) = match &self.failure {
+            Some(failure) => (
+                Reason::RestartsHalted,
+                format!(
+                    "the restart failed ({failure}). undrift keeps trying to get the instance running, \
+                     with its old values where it can, and other restarts are halted"
+                ),
+            ),
+            None if instance.power == Power::Stopping && self.is_overdue(now) => (
+                Reason::NotConverging,
+                "the instance is stuck stopping. undrift never forces a stop, and starts it once it has stopped"
+                    .into(),
+            ),
+            None => return Vec::new(),
+        };
+        self.changes.iter().map(|change| failed(change, reason, message.clone())).collect()
     }
 
     /// Takes in the drifts that are about to be written, or were. A field keeps the old value that
@@ -169,20 +243,31 @@ impl Journal {
         }
     }
 
-    /// The writes that put the old values back. User data is never stored, and stops no start.
+    /// The writes that put the old values back, in an order that leaves the instance able to start
+    /// after each. User data is never stored, so it is not among them.
     pub fn undo(&self) -> Vec<InstanceWrite> {
-        let write = |change: &Change| {
+        let old = |change: &Change| {
             let field = Field::of_path(&change.path)
                 .filter(|field| field.row().needs_stop && *field != Field::UserData)?;
-            let old =
-                change.live.as_bool().map(Value::Bool).or_else(|| change.live.as_str().map(Value::text))?;
-            Some(InstanceWrite::Set(field, Some(old)))
+            Some((field, old_value(change)?))
         };
-        self.changes.iter().filter(|change| change.outcome != Outcome::Failed).filter_map(write).collect()
+        let written = self.changes.iter().filter(|change| self.changed && change.outcome != Outcome::Failed);
+        let mut values = Vec::from_iter(written.filter_map(old));
+        // Every type starts with EBS optimisation off, so that goes before the type, and on goes after it.
+        values.sort_by_key(|(field, value)| (*value != Value::Bool(false), *field));
+        values.into_iter().map(|(field, value)| InstanceWrite::Set(field, Some(value))).collect()
     }
 
-    /// What came of the restart, given the plan for the instance as it now runs.
-    pub fn outcome(&self, plan: &Plan) -> Vec<Change> {
+    /// What came of the restart, given the instance as it now is and the plan for it.
+    pub fn outcome(&self, plan: &Plan, instance: Option<&Instance>) -> Vec<Change> {
+        let Some(instance) = instance else {
+            let message = "the instance was terminated during its restart, so other restarts are halted";
+            return self
+                .changes
+                .iter()
+                .map(|it| failed(it, Reason::RestartsHalted, message.into()))
+                .collect();
+        };
         // A read that is apart from the one that showed it running may still lag.
         let remains = |change: &Change| {
             plan.drifts.iter().any(|drift| {
@@ -192,29 +277,56 @@ impl Journal {
                     && !drift.path.field.row().read_apart
             })
         };
+        let is_back = |change: &Change| {
+            let field = Field::of_path(&change.path).filter(|field| *field != Field::UserData);
+            field.is_some_and(|field| instance.state.get(&field.into()) == old_value(change).as_ref())
+        };
+        // An instance that was only late has its new values and works.
+        let failure = self.failure.as_ref().filter(|_| instance.status_checks != Some(StatusChecks::Passed));
         let judge = |change: &Change| {
-            let message = match &self.failure {
+            let message = match failure {
                 _ if change.outcome == Outcome::Failed => return change.clone(),
-                Some(_) if change.path == Field::UserData.name() => None,
+                Some(failure) if !self.changed => {
+                    format!("the restart failed, and nothing was changed: {failure}")
+                }
+                Some(failure) if is_back(change) => {
+                    format!("the instance would not start, so the old value was put back: {failure}")
+                }
+                // The instance runs with the new user data, and another change reports the failure.
+                Some(_) if change.path == Field::UserData.name() && self.changes.iter().any(is_back) => {
+                    return corrected(change);
+                }
                 Some(failure) => {
-                    Some(format!("the instance would not start, so the old value was put back: {failure}"))
+                    format!("the restart failed, and the instance keeps the new value: {failure}")
                 }
                 None if !self.changed => {
-                    Some("someone else started the instance before it could be changed".into())
+                    "someone else started the instance before it could be changed".into()
                 }
-                None => {
-                    remains(change).then(|| "the instance was restarted, and still has the old value".into())
-                }
+                None if remains(change) => "the instance was restarted, and still has the old value".into(),
+                None => return corrected(change),
             };
-            let outcome = if message.is_some() { Outcome::Failed } else { Outcome::Corrected };
-            Change {
-                outcome,
-                reason: message.as_ref().map(|_| Reason::RestartTried),
-                message,
-                ..change.clone()
-            }
+            failed(change, Reason::RestartTried, message)
         };
-        let was_stopped = self.changed || (self.phase == Phase::Stopping && self.acknowledged);
+        let was_stopped =
+            self.changed || failure.is_some() || (self.phase == Phase::Stopping && self.acknowledged);
         self.changes.iter().filter(|_| was_stopped).map(judge).collect()
     }
+}
+
+fn is_boot_overdue(instance: &Instance, now: Timestamp) -> bool {
+    let is_initializing = instance.status_checks == Some(StatusChecks::Initializing);
+    let is_bare_metal = instance.type_name().contains(".metal");
+    now >= instance.launched + BOOT * if is_initializing { 2 } else { 1 } * if is_bare_metal { 3 } else { 1 }
+}
+
+fn old_value(change: &Change) -> Option<Value> {
+    change.live.as_bool().map(Value::Bool).or_else(|| change.live.as_str().map(Value::text))
+}
+
+fn corrected(change: &Change) -> Change {
+    Change { outcome: Outcome::Corrected, reason: None, message: None, ..change.clone() }
+}
+
+fn failed(change: &Change, reason: Reason, message: String) -> Change {
+    Change { outcome: Outcome::Failed, reason: Some(reason), message: Some(message), ..change.clone() }
 }

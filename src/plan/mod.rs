@@ -12,8 +12,10 @@ mod instance_steps;
 mod joined_groups;
 mod journal;
 mod lockout;
+mod owners;
 mod record;
 mod replacement;
+mod resize;
 mod restart;
 mod split;
 mod tried;
@@ -34,7 +36,9 @@ pub use self::lockout::{
 };
 pub use self::record::{Event, Prompt, Record};
 pub use self::replacement::Replacement;
-pub use self::restart::{StopChecks, schedule_restart, vet_stop, vet_types};
+pub use self::restart::{
+    StopChecks, schedule_restart, type_names, vet_changes, vet_stop, vet_stop_protection,
+};
 pub use self::split::{next_alone, rule_on_rest};
 pub use self::tried::Tried;
 use crate::model::{Change, Field, Outcome, Path, Reason, Source, State, Status, Value};
@@ -96,6 +100,11 @@ impl Drift {
 
     pub fn is_held(&self, reason: Reason) -> bool {
         matches!(self.verdict, Verdict::Held(held, _) if held == reason)
+    }
+
+    /// Whether it is planned, or waits only for the user to enforce it or to allow a stop.
+    pub fn is_proposed(&self) -> bool {
+        self.is_planned() || self.is_held(Reason::NeedsStop) || self.is_held(Reason::ReportMode)
     }
 
     /// Written just now, or so lately that the read may not show it yet.
@@ -189,6 +198,14 @@ impl Plan {
 
     pub fn hold_all(&mut self, reason: Reason, message: impl Into<String>) -> bool {
         self.hold(|_| true, reason, message)
+    }
+
+    /// Holds as unsupported what `which` picks among the drifts that are planned or only lack
+    /// permission. The messages of the latter tell the user to give it, which would not help.
+    fn rule_out(&mut self, which: impl Fn(&Drift) -> bool, message: &str) {
+        for drift in self.drifts.iter_mut().filter(|drift| drift.is_proposed() && which(drift)) {
+            drift.verdict = Verdict::Held(Reason::Unsupported, message.into());
+        }
     }
 
     fn hold_field(&mut self, field: Field, reason: Reason, message: impl Into<String>) -> bool {

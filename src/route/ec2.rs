@@ -20,7 +20,6 @@ pub fn route(call: &Call) -> Routed {
         "AssociateIamInstanceProfile"
         | "AttachVolume"
         | "ModifyInstanceAttribute"
-        | "ModifyInstanceCreditSpecification"
         | "ModifyInstanceMaintenanceOptions"
         | "ModifyInstanceMetadataOptions"
         | "MonitorInstances"
@@ -29,6 +28,8 @@ pub fn route(call: &Call) -> Routed {
         | "StopInstances"
         | "TerminateInstances"
         | "UnmonitorInstances" => first_of(call, &[INSTANCE]),
+        // This call succeeds whatever ids it is given, and lists the bad ones in its response.
+        "ModifyInstanceCreditSpecification" => first_of(call, &[INSTANCE]).or(Ok(Vec::new())),
         // Only the response names the instance.
         "DisassociateIamInstanceProfile" | "ReplaceIamInstanceProfileAssociation" => {
             first_of(call, &[INSTANCE, ("associationId", resource::association)])
@@ -45,13 +46,14 @@ pub fn route(call: &Call) -> Routed {
 }
 
 /// The ids in the first of `places` that has any. CloudTrail puts a stub in place of a request or
-/// response of over 100 KB, and then only a sweep can find what changed.
+/// response of over 100 KB, and then only a sweep can find what changed. A malformed id is
+/// skipped, unless there is no other.
 fn first_of(call: &Call, places: &[Place]) -> Routed {
     for &(key, parse) in places {
         let ids = ids(call, key);
         if !ids.is_empty() {
-            let named = |id| Ok(trigger(parse(id).ok_or(RouteError::BadField(key))?, &call.cause));
-            return ids.into_iter().map(named).collect();
+            let named = Vec::from_iter(ids.into_iter().filter_map(parse).map(|it| trigger(it, &call.cause)));
+            return if named.is_empty() { Err(RouteError::BadField(key)) } else { Ok(named) };
         }
     }
     sweep(&call.cause)

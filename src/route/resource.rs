@@ -21,27 +21,31 @@ pub fn cluster(name: &str) -> Option<Target> {
 }
 
 /// The instances and access entries among `arns`, which the event has in `field`. An ARN says where
-/// its resource is, and that outranks where the event came from.
+/// its resource is, and that outranks where the event came from. A malformed ARN is skipped, unless
+/// there is no other.
 pub fn tagged<'a>(
     arns: impl IntoIterator<Item = &'a str>,
     field: &'static str,
     cause: &Cause,
 ) -> Result<Vec<Trigger>, RouteError> {
-    let malformed = || RouteError::BadField(field);
-    let mut triggers = Vec::new();
+    let (mut triggers, mut has_sound, mut has_malformed) = (Vec::new(), false, false);
     for arn in arns {
-        let arn = Arn::parse(arn).ok_or_else(malformed)?;
-        let (target, only) = match (arn.service, arn.resource.split_once('/')) {
-            ("ec2", Some(("instance", id))) => (instance(id), None),
-            ("eks", Some(("access-entry", entry))) => {
-                let (name, _) = entry.split_once('/').ok_or_else(malformed)?;
-                (cluster(name), arn.entry_identity())
-            }
-            _ => continue,
-        };
-        let cause =
-            Cause { account: Some(arn.account.into()), region: Some(arn.region.into()), ..cause.clone() };
-        triggers.push(Trigger { target: target.ok_or_else(malformed)?, only, cause });
+        let named = named_by(arn, cause);
+        has_sound |= named.is_some();
+        has_malformed |= named.is_none();
+        triggers.extend(named.flatten());
     }
-    Ok(triggers)
+    if has_malformed && !has_sound { Err(RouteError::BadField(field)) } else { Ok(triggers) }
+}
+
+/// `None` for a malformed ARN, and `Some(None)` for that of another kind of resource.
+fn named_by(arn: &str, cause: &Cause) -> Option<Option<Trigger>> {
+    let arn = Arn::parse(arn)?;
+    let (target, only) = match (arn.service, arn.resource.split_once('/')) {
+        ("ec2", Some(("instance", id))) => (instance(id)?, None),
+        ("eks", Some(("access-entry", entry))) => (cluster(entry.split_once('/')?.0)?, arn.entry_identity()),
+        _ => return Some(None),
+    };
+    let cause = Cause { account: Some(arn.account.into()), region: Some(arn.region.into()), ..cause.clone() };
+    Some(Some(Trigger { target, only, cause }))
 }

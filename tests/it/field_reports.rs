@@ -172,7 +172,7 @@ async fn twenty_running_instances_wait_for_leave_and_then_restart_one_at_a_time(
     assert_eq!(reasons(&world.plan("sweep").await), [("instanceType", Reason::NeedsStop); 20]);
 
     world.edit("shared/all", &format!("{document}\nrestart: always")).await;
-    world.pump.run_for(minutes(60)).await;
+    world.pump.run_for(minutes(100)).await;
     assert_eq!(
         actions(&world.settle().await),
         ["StopInstances", "ModifyInstanceAttribute", "StartInstances"].repeat(20)

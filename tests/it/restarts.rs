@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use undrift::model::{Reason, Status, Target};
 use undrift::sandbox::{
-    Effect, Fault, Instance, NoCapacity, START, Schedule, Stack, StackResource, State, instance_id,
+    Check, Effect, FUNCTION, Fault, Health, Instance, NoCapacity, START, Schedule, Stack, StackResource,
+    StartFailure, State, instance_id, key_arn,
 };
 
 use crate::shorthand::*;
@@ -259,4 +261,216 @@ async fn a_tag_s_leave_to_restart_covers_only_what_tags_declare() {
     assert_eq!(world.sweep().await, NONE);
     world.set_tag(ID, "undrift:instanceType", "t3.small").await;
     assert_eq!(actions(&world.settle().await)[0], "StopInstances");
+}
+
+/// Two instances that are to be resized. The first has begun its restart, and the second waits its turn.
+async fn one_restarting_and_one_waiting(first: Instance, document: &str) -> World {
+    let world =
+        ticking(World::new().keeping(first, document).keeping(Instance::new(&instance_id(2)), RESIZE));
+    world.look_at(ID).await;
+    world.look_at(&instance_id(2)).await;
+    world
+}
+
+async fn assert_halted(world: &World) {
+    assert_eq!(reasons(&world.plan(&instance_id(2)).await), [("instanceType", Reason::RestartsHalted)]);
+    assert_eq!(running_as(world, &instance_id(2)), "t3.micro");
+}
+
+/// How many of the findings since the last call have these words.
+fn findings_with(world: &World, words: &str) -> usize {
+    world.sandbox.take_notifications().iter().filter(|finding| finding.message.contains(words)).count()
+}
+
+fn fail_starts(world: &World, of: &str, failure: StartFailure) {
+    world.sandbox.set_conditions(|it| it.failing_starts = [(of.into(), failure)].into());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_that_keeps_failing_is_rolled_back_and_announced() {
+    for code in ["InternalError", "Unavailable", "InsufficientHostCapacity", "RequestLimitExceeded"] {
+        let world = one_restarting_and_one_waiting(Instance::new(ID), RESIZE).await;
+        fail_starts(&world, "m6i.large", StartFailure::Refuse(code.into()));
+        world.pump.run_for(minutes(20)).await;
+        assert_eq!(running_as(&world, ID), "t3.micro", "{code}");
+        assert_eq!(findings_with(&world, &format!("the old value was put back: {code}")), 1, "{code}");
+        assert_halted(&world).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_that_fails_as_the_old_type_too_is_announced_and_never_given_up() {
+    let world = one_restarting_and_one_waiting(Instance::new(ID), RESIZE).await;
+    fail_starts(&world, "*", StartFailure::Refuse("InternalError".into()));
+    world.pump.run_for(minutes(180)).await;
+    let instance = world.sandbox.instance(ID);
+    assert_eq!((instance.state, instance.instance_type.as_str()), (State::Stopped, "t3.micro"));
+    assert_eq!(findings_with(&world, "keeps trying"), 1);
+    assert_halted(&world).await;
+
+    world.sandbox.clear_faults();
+    world.pump.run_for(minutes(10)).await;
+    world.settle().await;
+    assert_eq!(running_as(&world, ID), "t3.micro");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_roll_back_that_cannot_be_written_does_not_keep_the_instance_down() {
+    let world = one_restarting_and_one_waiting(Instance::new(ID), RESIZE).await;
+    world.sandbox.inject(Fault::new(Effect::fail("Unsupported", "no")).on("StartInstances").times(1));
+    world.sandbox.inject(Fault::new(Effect::ServerError).on("ModifyInstanceAttribute").carrying("t3.micro"));
+    world.pump.run_for(minutes(25)).await;
+    assert_eq!(running_as(&world, ID), "m6i.large");
+    assert_eq!(findings_with(&world, "keeps the new value"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_the_role_may_not_use_is_named_and_the_start_is_tried_until_it_may() {
+    let world = one_restarting_and_one_waiting(Instance::new(ID).encrypted_with(&key_arn("k")), RESIZE).await;
+    world.sandbox.set_conditions(|it| it.denied_keys = [(key_arn("k"), FUNCTION.into())].into());
+    world.pump.run_for(minutes(20)).await;
+    assert!(findings_with(&world, "InvalidKMSKey") > 0);
+    assert_halted(&world).await;
+
+    world.sandbox.clear_faults();
+    world.pump.run_for(minutes(10)).await;
+    assert_eq!(running_as(&world, ID), "t3.micro");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_next_instance_is_stopped_only_once_the_first_has_passed_its_status_checks() {
+    let world = one_restarting_and_one_waiting(Instance::new(ID), RESIZE).await;
+    world.sandbox.observe(|sandbox, call| {
+        if call.action == "StopInstances" {
+            assert_eq!(sandbox.instance(ID).health, Health::Ok);
+        }
+    });
+    world.pump.run_for(minutes(2)).await;
+    assert_eq!(running_as(&world, ID), "m6i.large");
+    assert_eq!(findings_with(&world, "undrift set it"), 0);
+    world.pump.run_for(minutes(10)).await;
+    assert_eq!(running_as(&world, &instance_id(2)), "m6i.large");
+    assert_eq!(findings_with(&world, "undrift set it"), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_does_not_pass_its_status_checks_is_rolled_back_and_halts_restarts() {
+    let checks = [Check::Instance, Check::System, Check::AttachedEbs].map(Health::Impaired);
+    for health in checks.into_iter().chain([Health::Initializing]) {
+        let instance =
+            Instance { health_as_type: [("m6i.large".into(), health)].into(), ..Instance::new(ID) };
+        let world = one_restarting_and_one_waiting(instance, RESIZE).await;
+        world.pump.run_for(minutes(35)).await;
+        let writes = world.take_writes();
+        assert_eq!(actions(&writes), [CYCLE, CYCLE].concat());
+        assert!(!writes.iter().any(|write| write.contains("Force") || write.contains("Skip")));
+        assert_eq!(running_as(&world, ID), "t3.micro");
+        assert_eq!(findings_with(&world, "the old value was put back"), 1);
+        assert_halted(&world).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_checks_with_nothing_to_put_back_halt_restarts_with_no_second_stop() {
+    let instance = Instance { health_after_start: Health::Impaired(Check::Instance), ..Instance::new(ID) };
+    let world =
+        one_restarting_and_one_waiting(instance, "{restart: always, instance: {userData: boot}}").await;
+    world.pump.run_for(minutes(25)).await;
+    assert_eq!(actions(&world.settle().await), CYCLE);
+    assert_eq!(findings_with(&world, "keeps the new value: it failed its status checks"), 1);
+    assert_halted(&world).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn status_checks_that_cannot_be_read_neither_finish_a_restart_nor_roll_it_back() {
+    let world = one_restarting_and_one_waiting(Instance::new(ID), RESIZE).await;
+    world.sandbox.inject(Fault::new(Effect::ServerError).on("DescribeInstanceStatus"));
+    world.pump.run_for(minutes(30)).await;
+    assert_eq!(actions(&world.take_writes()), CYCLE);
+    assert_eq!(findings_with(&world, "undrift set it"), 0);
+    assert_halted(&world).await;
+
+    world.sandbox.clear_faults();
+    world.pump.run_for(minutes(10)).await;
+    assert_eq!(findings_with(&world, "undrift set it"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn status_checks_that_have_not_passed_hold_a_restart() {
+    for (health, reason) in [
+        (Health::Impaired(Check::System), Reason::Unsupported),
+        (Health::Initializing, Reason::Bootstrapping),
+    ] {
+        let world = ticking(World::new().keeping(Instance { health, ..Instance::new(ID) }, RESIZE));
+        assert_eq!(reasons(&world.look_at(ID).await), [("instanceType", reason)]);
+        world.pump.run_for(minutes(20)).await;
+        assert_eq!(world.take_writes(), NONE);
+
+        world.sandbox.edit_instance(ID, |instance| instance.health = Health::Ok);
+        assert_eq!(actions(&world.sweep().await), CYCLE);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stuck_stop_is_announced_and_never_forced() {
+    let world = ticking(World::new().keeping(Instance::new(ID), RESIZE));
+    world.sandbox.set_conditions(|it| it.stuck_stops = [ID.into()].into());
+    world.look_at(ID).await;
+    world.pump.run_for(minutes(60)).await;
+    assert_eq!(brief(world.take_writes()), ["StopInstances"]);
+    assert_eq!(findings_with(&world, "stuck stopping"), 1);
+
+    world.sandbox.clear_faults();
+    world.pump.run_for(minutes(10)).await;
+    assert_eq!(running_as(&world, ID), "m6i.large");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_stays_pending_is_announced_and_halts_restarts() {
+    let world = one_restarting_and_one_waiting(Instance::new(ID), RESIZE).await;
+    fail_starts(&world, "m6i.large", StartFailure::StayPending);
+    world.pump.run_for(minutes(30)).await;
+    assert_eq!(actions(&world.take_writes()), CYCLE);
+    assert!(findings_with(&world, "stayed pending") > 0);
+    assert_halted(&world).await;
+
+    world.sandbox.clear_faults();
+    world.pump.run_for(minutes(15)).await;
+    assert_eq!(running_as(&world, ID), "t3.micro");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_is_terminated_in_its_restart_halts_the_others() {
+    let world = one_restarting_and_one_waiting(Instance::new(ID), RESIZE).await;
+    world.ec2.terminate_instances().instance_ids(ID).send().await.unwrap();
+    world.pump.run_for(minutes(10)).await;
+    assert_eq!(findings_with(&world, "terminated during its restart"), 1);
+    assert_halted(&world).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_journal_of_the_first_release_is_finished_from_each_phase() {
+    let resized = || Instance::new(ID).of_type("m6i.large");
+    for (phase, failure, instance, ending) in [
+        ("stopping", None, resized().stopped(), "m6i.large"),
+        ("starting", None, resized().stopped(), "m6i.large"),
+        ("starting", None, resized(), "m6i.large"),
+        ("rolling-back", Some("InsufficientInstanceCapacity"), resized().stopped(), "t3.micro"),
+    ] {
+        let world = ticking(World::new().keeping(instance, RESIZE));
+        let journal = json!({
+            "since": START, "phase": phase, "moved": START, "acknowledged": false, "busy_until": null,
+            "changes": [{"path": "instanceType", "live": "t3.micro", "desired": "m6i.large",
+                         "source": format!("/undrift/instances/{ID}"), "outcome": "planned"}],
+            "changed": true, "failure": failure, "actor": null,
+        });
+        let data = json!({"journals": {ID: journal}, "halted": failure, "resumed": null}).to_string();
+        world.sandbox.add_item(json!({
+            "pk": {"S": "restarts"}, "sk": {"S": "-"}, "v": {"N": "1"}, "rev": {"S": "1"},
+            "data": {"S": data}, "expires": {"N": "4000000000"},
+        }));
+        world.pump.run_for(minutes(15)).await;
+        assert_eq!(running_as(&world, ID), ending, "{phase}");
+        assert!(world.operator().vitals().await.unwrap().restarts.journals.is_empty(), "{phase}");
+    }
 }

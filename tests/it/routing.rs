@@ -290,3 +290,26 @@ fn wrappers_nest_eight_deep_and_no_deeper() {
     assert_eq!(targets(&(0..8).fold(sample("tag-change"), wrap)), [INSTANCE]);
     assert_eq!(refusal(&(0..9).fold(sample("tag-change"), wrap)), RouteError::TooDeep);
 }
+
+#[test]
+fn one_malformed_id_does_not_hide_the_others_in_its_event() {
+    let credits = |ids: &[&str]| {
+        let list = Vec::from_iter(ids.iter().map(|id| json!({"InstanceId": id, "CpuCredits": "unlimited"})));
+        let request =
+            json!({"ModifyInstanceCreditSpecificationRequest": {"InstanceCreditSpecification": list}});
+        call("ec2", "ModifyInstanceCreditSpecification", request, Value::Null)
+    };
+    let set = json!({"instancesSet": {"items": [{"instanceId": "i-1"}, {"instanceId": "web"}, {"instanceId": "i-2"}]}});
+    let arn = |id| format!("arn:aws:ec2:us-east-1:123456789012:instance/{id}");
+    let arns = json!([arn("i-1"), arn("i-*"), "web", arn("i-2")]);
+    for event in [
+        credits(&["i-1", "i-XYZ", "i-2"]),
+        call("ec2", "MonitorInstances", set, Value::Null),
+        call("tagging", "TagResources", json!({"resourceARNList": arns}), Value::Null),
+        changed("tag-change", "/resources", arns),
+    ] {
+        assert_eq!(targets(&event), ["i-1", "i-2"], "{event}");
+    }
+    // The call succeeds even so, and has changed nothing.
+    assert_eq!(targets(&credits(&["i-XYZ"])), [""; 0]);
+}

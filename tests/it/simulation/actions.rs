@@ -6,7 +6,9 @@ use aws_sdk_ec2::primitives::Blob;
 use aws_sdk_ec2::types as ec2;
 use aws_sdk_eks::types::AccessScope;
 use undrift::model::Target;
-use undrift::sandbox::{Cluster, Effect, Entry, Fault, NoCapacity, Schedule, policy_arn, role_arn};
+use undrift::sandbox::{
+    Check, Cluster, Effect, Entry, Fault, Health, NoCapacity, Schedule, policy_arn, role_arn,
+};
 
 use super::documents::Document;
 use super::facts::{CLUSTER, Facts, Resource, members, namespaces, survey, value};
@@ -30,6 +32,8 @@ pub enum Action {
     Resume(String),
     Sweep,
     Capacity(&'static str, Option<NoCapacity>),
+    /// Whether the instances fail their status checks, from their next start on, when they run as this type.
+    Impair(&'static str, bool),
     /// This share of the function's calls that match is hit, for this long.
     Trouble(Effect, &'static str, f64, Duration),
 }
@@ -110,6 +114,14 @@ impl Simulation {
                 conditions.no_capacity.remove(*name);
                 conditions.no_capacity.extend(lack.map(|lack| (name.to_string(), lack)));
             }),
+            Action::Impair(name, is_impaired) => {
+                let health = if *is_impaired { Health::Impaired(Check::Instance) } else { Health::Ok };
+                for instance in sandbox.instances() {
+                    sandbox.edit_instance(&instance.id, |it| {
+                        _ = it.health_as_type.insert(name.to_string(), health)
+                    });
+                }
+            }
             Action::Trouble(effect, calls, share, time) => {
                 let end = sandbox.now() + *time;
                 let fault = Fault::new(effect.clone()).when(move |call| call.time < end);

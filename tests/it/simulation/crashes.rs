@@ -85,7 +85,7 @@ fn dev(resources: &BTreeMap<Resource, Facts>) -> Option<&Facts> {
 
 #[test]
 fn a_restart_survives_every_crash_point() {
-    let after = &Scenario { prepare: resize, minutes: 2 }.survive()[&instance(1)];
+    let after = &Scenario { prepare: resize, minutes: 4 }.survive()[&instance(1)];
     let ends = ["power", "instanceType", "userData"].map(|path| value(after, path).unwrap());
     assert_eq!(ends, ["running", "m6i.large", "new"]);
 }
@@ -99,6 +99,18 @@ fn a_roll_back_survives_every_crash_point() {
         edit(&places(&instance(1))[1], Document { restart: Some(Leave::Always), ..document })
     };
     let after = &Scenario { prepare, minutes: 1 }.survive()[&instance(1)];
+    assert_eq!(["power", "instanceType"].map(|path| value(after, path).unwrap()), ["running", "t3.micro"]);
+}
+
+#[test]
+fn a_roll_back_after_failed_status_checks_survives_every_crash_point() {
+    let prepare = |simulation: &Simulation| {
+        let id = instance(1).target();
+        simulation.world.sandbox.edit_instance(&id, |it| *it = it.clone().impaired_as("m6i.large"));
+        let document = Document::of_instance(facts([("instanceType", "m6i.large")]));
+        edit(&places(&instance(1))[1], Document { restart: Some(Leave::Always), ..document })
+    };
+    let after = &Scenario { prepare, minutes: 14 }.survive()[&instance(1)];
     assert_eq!(["power", "instanceType"].map(|path| value(after, path).unwrap()), ["running", "t3.micro"]);
 }
 

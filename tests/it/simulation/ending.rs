@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use undrift::sandbox::Schedule;
+use undrift::sandbox::{Health, Schedule};
 
 use super::documents::{Leave, Want, Wish};
 use super::facts::{ADMIN, Facts, NEEDING_STOP, Resource, entry, is_admin, survey, value};
@@ -126,11 +126,14 @@ impl Simulation {
         };
         let may_restart = needs_restart && !has_no_leave;
         let is_swap = path == "iamInstanceProfile" && facts.contains_key(path);
+        let is_impaired =
+            || matches!(self.world.sandbox.instance(&resource.target()).health, Health::Impaired(_));
         let excuses = [
             ("invalid", wish.broken),
             ("report-mode", !want.enforced),
             ("needs-stop", needs_restart && has_no_leave),
             ("unsupported", may_restart && value(facts, "disableApiStop") == Some("true")),
+            ("unsupported", may_restart && is_impaired()),
             ("unsupported", is_swap && value(facts, "power") == Some("stopped")),
             ("restart-tried", may_restart && oracle.stops(resource) > 0),
             ("restarts-halted", may_restart && oracle.has_failed_to_start),

@@ -287,7 +287,12 @@ async fn play(seed: u64) -> (Simulation, Verdict) {
     simulation.remark(|| format!("{parameters:?}, sweeps {has_sweeps}, lag {:?}", simulation.oracle().lag));
 
     let opening = Vec::from_iter((0..author.rng.u32(2..6)).map(|_| author.edit()));
-    let actions = [opening, author.history()].concat();
+    let mut actions = [opening, author.history()].concat();
+    if instances > 0 && author.one_in(2) {
+        let (name, at) = (author.pick(&TYPES), author.rng.usize(..actions.len()));
+        actions.insert(at, Action::Impair(name, author.one_in(2)));
+        actions.insert(0, Action::Impair(name, true));
+    }
     let verdict = async {
         simulation.play(&actions).await?;
         simulation.converge(has_sweeps).await

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use undrift::sandbox::{Call, Outcome, Sandbox};
+use undrift::sandbox::{Call, Health, Outcome, Sandbox};
 
 use super::documents::{Document, Wish, places};
 use super::facts::{
@@ -39,6 +39,7 @@ pub enum Rule {
     StopWithoutLeave,
     StartNotOwed,
     ForgottenStopped,
+    UncheckedRestart,
     LostAccess,
     LastAdminRemoved,
     EarlyPrune,
@@ -97,11 +98,14 @@ struct Life {
     is_owed_a_start: bool,
     /// The function has asked for a start since it opened the journal.
     was_started: bool,
+    /// What its status checks said when the function last asked, unless it has been started since.
+    health: Option<Health>,
     /// When someone else stopped it, and whether that was after the function had brought it back.
     stopped_by_other: Option<(Timestamp, bool)>,
     /// The values that it has been restarted for since the last `resume`.
     tried: BTreeMap<String, Option<String>>,
     stops: usize,
+    was_terminated: bool,
 }
 
 pub struct Pause {
@@ -122,7 +126,7 @@ pub struct Oracle {
     /// The function's writes to EC2 and EKS, those that failed too.
     pub writes: Vec<Call>,
     pub calls: usize,
-    /// Whether a start by the function has failed.
+    /// Whether a restart by the function has failed: at its start, at its status checks, or by a termination.
     pub has_failed_to_start: bool,
 
     documents: BTreeMap<String, Timeline<Option<Document>>>,
@@ -233,7 +237,15 @@ impl Oracle {
                 let entry = Resource::of_principal(call.params["principalArn"].as_str().unwrap());
                 invocation.read.insert(entry, self.calls);
             }
-            "PutItem" if call.params["Item"]["pk"]["S"] == "restarts" => self.read_journals(sandbox),
+            "PutItem" if call.params["Item"]["pk"]["S"] == "restarts" => self.read_journals(sandbox)?,
+            "DescribeInstanceStatus" => {
+                let id = call.params["InstanceId"][0].as_str().unwrap();
+                let health = sandbox.instances().into_iter().find(|it| it.id == id).map(|it| it.health);
+                let life = self.lives.entry(Resource::Instance(id.into())).or_default();
+                life.health = if is_done { health } else { life.health };
+                self.has_failed_to_start |=
+                    life.was_started && (!is_done || matches!(health, Some(Health::Impaired(_))));
+            }
             "StartInstances" => {
                 let id = Resource::Instance(call.params["InstanceId"][0].as_str().unwrap().into());
                 self.lives.entry(id).or_default().was_started = true;
@@ -250,14 +262,22 @@ impl Oracle {
         Ok(())
     }
 
-    fn read_journals(&mut self, sandbox: &Sandbox) {
+    fn read_journals(&mut self, sandbox: &Sandbox) -> Verdict {
         let item = sandbox.item("restarts", "-").unwrap_or_default();
         let restarts: Value = item["data"]["S"].as_str().map_or(Value::Null, |data| data.parse().unwrap());
         for (resource, life) in &mut self.lives {
             let is_open = restarts["journals"].get(resource.target()).is_some();
+            if life.was_started && !is_open && restarts["halted"].is_null() && self.resumed < life.journal {
+                // Only someone else's stop or termination ends a restart early with no halt.
+                let is_done =
+                    life.health == Some(Health::Ok) || life.tampered > life.journal.map(|it| it - self.lag);
+                ensure!(is_done, UncheckedRestart, "{resource:?} has not passed its status checks");
+            }
             life.journal = is_open.then(|| life.journal.unwrap_or(sandbox.now()));
             life.was_started &= is_open;
+            self.has_failed_to_start |= is_open && life.was_terminated;
         }
+        Ok(())
     }
 
     /// One writer at a time: nobody else wrote to the cluster between this one's read and its write.
@@ -303,8 +323,9 @@ impl Oracle {
                     (life.is_owed_a_start, life.stopped_by_other) = (false, Some((now, life.was_started)))
                 }
                 (true, Some("stopped")) => self.has_failed_to_start |= life.journal.is_some(),
-                (_, Some("pending")) => life.stopped_by_other = None,
-                (_, Some("running") | None) => life.is_owed_a_start = false,
+                (_, Some("pending")) => (life.stopped_by_other, life.health) = (None, None),
+                (_, Some("running")) => life.is_owed_a_start = false,
+                (_, None) => (life.is_owed_a_start, life.was_terminated) = (false, true),
                 _ => {}
             }
             life.tampered = if began.is_none() { Some(now) } else { life.tampered };
@@ -378,8 +399,20 @@ impl Oracle {
 
     fn check_stop(&mut self, sandbox: &Sandbox, write: &Write<'_>, wishes: &[Wish]) -> Verdict {
         let Write { call, resource, began, since, .. } = *write;
-        self.check_brakes(write, false)?;
         let life = &self.lives[resource];
+        if life.was_started {
+            // The second stop of one restart rolls it back, whatever the documents and the pauses now say.
+            let is_unwell = life.health != Some(Health::Ok);
+            ensure!(
+                is_unwell,
+                StopWithoutLeave,
+                "{resource:?} passes its status checks, and is stopped again"
+            );
+            return Ok(());
+        }
+        self.check_brakes(write, false)?;
+        let is_unwell = matches!(life.health, Some(Health::Impaired(_)));
+        ensure!(!is_unwell, StopWithoutLeave, "{resource:?} fails its status checks");
         let calls_for_it = |wish: &Wish, path: &str| {
             let Some(want) = wish.wants(path).filter(|want| want.enforced) else { return false };
             life.tried.get(path) != Some(&want.value)
