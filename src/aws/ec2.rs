@@ -8,6 +8,7 @@ use aws_sdk_ec2::types::{self as sdk, Filter, InstanceAttributeName as Attribute
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::failure::found;
+use super::reply::required;
 use super::{Api, Aws, Failure, Fault, Page, timestamp};
 use crate::model::{Field, Instance, Path, Power, Secret, State, StatusChecks, Trait, Value};
 
@@ -82,8 +83,9 @@ impl Aws {
                 break;
             }
             let request = self.ec2().describe_instances().instance_ids(id);
-            let instances = match aws.call_once(Api::DescribeInstances, || request.clone().send()).await {
-                Ok(output) => live_instances(output.reservations()),
+            let output = aws.call_once(Api::DescribeInstances, || request.clone().send()).await;
+            let instances = match output.and_then(|output| live_instances(output.reservations)) {
+                Ok(instances) => instances,
                 Err(failure) if failure.is_unknown_instance() => Vec::new(),
                 Err(failure) if failure.fault == Fault::Unavailable => continue,
                 Err(_) => break,
@@ -116,14 +118,15 @@ impl Aws {
             .max_results(PAGE)
             .set_next_token(token);
         let output = self.call(Api::DescribeInstances, || request.clone().send()).await?;
-        Ok(Page::new(live_instances(output.reservations()), output.next_token))
+        Ok(Page::new(live_instances(output.reservations)?, output.next_token))
     }
 
     /// An instance that EC2 reports nothing for has not passed its checks.
     pub async fn status_checks(&self, id: &str) -> Result<StatusChecks, Failure> {
         let request = self.ec2().describe_instance_status().instance_ids(id);
         let output = self.call(Api::DescribeInstanceStatus, || request.clone().send()).await?;
-        let Some(status) = output.instance_statuses().iter().find(|it| it.instance_id() == Some(id)) else {
+        let statuses = required(Api::DescribeInstanceStatus, "instanceStatusSet", output.instance_statuses)?;
+        let Some(status) = statuses.iter().find(|it| it.instance_id() == Some(id)) else {
             return Ok(StatusChecks::Initializing);
         };
         let [system, instance] = [status.system_status(), status.instance_status()]
@@ -175,7 +178,12 @@ impl Aws {
                     .set_next_token(token);
                 let output =
                     self.call(Api::DescribeInstanceCreditSpecifications, || request.clone().send()).await?;
-                Ok(Page::new(output.instance_credit_specifications.unwrap_or_default(), output.next_token))
+                let items = required(
+                    Api::DescribeInstanceCreditSpecifications,
+                    "instanceCreditSpecificationSet",
+                    output.instance_credit_specifications,
+                )?;
+                Ok(Page::new(items, output.next_token))
             };
             credits.extend(
                 Page::all(read)
@@ -219,7 +227,9 @@ impl Aws {
                     .set_filters(Some(filters.collect()))
                     .set_next_token(token);
                 let output = self.call(Api::DescribeSecurityGroups, || request.clone().send()).await?;
-                Ok(Page::new(output.security_groups.unwrap_or_default(), output.next_token))
+                let items =
+                    required(Api::DescribeSecurityGroups, "securityGroupInfo", output.security_groups)?;
+                Ok(Page::new(items, output.next_token))
             };
             let found = Page::all(read).await?;
             groups.extend(found.into_iter().filter_map(|group| Some((group.group_name?, group.group_id?))));
@@ -238,22 +248,29 @@ impl Aws {
                 .set_next_token(token);
             let output =
                 self.call(Api::DescribeSecurityGroupVpcAssociations, || request.clone().send()).await?;
-            Ok(Page::new(output.security_group_vpc_associations.unwrap_or_default(), output.next_token))
+            let items = required(
+                Api::DescribeSecurityGroupVpcAssociations,
+                "securityGroupVpcAssociationSet",
+                output.security_group_vpc_associations,
+            )?;
+            Ok(Page::new(items, output.next_token))
         };
         Ok(Page::all(read).await?.into_iter().filter_map(|association| association.group_id).collect())
     }
 
     /// The instance that a profile association belongs or belonged to.
     pub async fn associated_instance(&self, association: &str) -> Result<Option<String>, Failure> {
+        let api = Api::DescribeIamInstanceProfileAssociations;
         let request = self.ec2().describe_iam_instance_profile_associations().association_ids(association);
-        let output =
-            found(self.call(Api::DescribeIamInstanceProfileAssociations, || request.clone().send()).await)?;
-        Ok(output.and_then(|output| output.iam_instance_profile_associations?.pop()?.instance_id))
+        let Some(output) = found(self.call(api, || request.clone().send()).await)? else { return Ok(None) };
+        let mut listed =
+            required(api, "iamInstanceProfileAssociationSet", output.iam_instance_profile_associations)?;
+        Ok(listed.pop().and_then(|association| association.instance_id))
     }
 }
 
-pub(super) fn power(state: Option<&sdk::InstanceState>) -> Power {
-    match state.and_then(|state| state.name()).map(|name| name.as_str()) {
+pub(super) fn power(state: &sdk::InstanceState) -> Power {
+    match state.name().map(|name| name.as_str()) {
         Some("running") => Power::Running,
         Some("stopping") => Power::Stopping,
         Some("stopped") => Power::Stopped,
@@ -262,9 +279,16 @@ pub(super) fn power(state: Option<&sdk::InstanceState>) -> Power {
     }
 }
 
-fn live_instances(reservations: &[sdk::Reservation]) -> Vec<Instance> {
-    let instances = reservations.iter().flat_map(|reservation| reservation.instances()).filter_map(instance);
-    instances.filter(|instance| instance.power != Power::Terminated).collect()
+fn live_instances(reservations: Option<Vec<sdk::Reservation>>) -> Result<Vec<Instance>, Failure> {
+    let api = Api::DescribeInstances;
+    let mut instances = Vec::new();
+    for reservation in required(api, "reservationSet", reservations)? {
+        for described in required(api, "instancesSet", reservation.instances)? {
+            instances.push(required(api, "id or state for an instance", instance(&described))?);
+        }
+    }
+    instances.retain(|instance| instance.power != Power::Terminated);
+    Ok(instances)
 }
 
 fn instance(described: &sdk::Instance) -> Option<Instance> {
@@ -300,7 +324,7 @@ fn instance(described: &sdk::Instance) -> Option<Instance> {
         |count: fn(&sdk::InstanceNetworkInterface) -> usize| interfaces.iter().map(count).max().unwrap_or(0);
     Some(Instance {
         id: described.instance_id()?.into(),
-        power: power(described.state()),
+        power: power(described.state()?),
         state,
         launched: timestamp(described.launch_time()),
         vpc: described.vpc_id().map(Into::into),

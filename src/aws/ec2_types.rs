@@ -6,6 +6,7 @@ use aws_sdk_ec2::types as sdk;
 
 use super::ec2::filter;
 use super::failure::found;
+use super::reply::required;
 use super::{Api, Aws, Failure, Page};
 use crate::model::{InstanceType, Support, Trait};
 
@@ -18,9 +19,9 @@ impl Aws {
     pub async fn instance_type(&self, name: &str) -> Result<Option<InstanceType>, Failure> {
         let request = self.ec2().describe_instance_types().instance_types(name.into());
         let output = found(self.call(Api::DescribeInstanceTypes, || request.clone().send()).await)?;
-        let Some(info) = output.as_ref().and_then(|output| output.instance_types().first()) else {
-            return Ok(None);
-        };
+        let Some(output) = output else { return Ok(None) };
+        let types = required(Api::DescribeInstanceTypes, "instanceTypeSet", output.instance_types)?;
+        let Some(info) = types.first() else { return Ok(None) };
         Ok(Some(instance_type(name, info, self.zones_offering(name).await?)))
     }
 
@@ -33,7 +34,12 @@ impl Aws {
                 .filters(filter("instance-type", [name]))
                 .set_next_token(token);
             let output = self.call(Api::DescribeInstanceTypeOfferings, || request.clone().send()).await?;
-            Ok(Page::new(output.instance_type_offerings.unwrap_or_default(), output.next_token))
+            let items = required(
+                Api::DescribeInstanceTypeOfferings,
+                "instanceTypeOfferingSet",
+                output.instance_type_offerings,
+            )?;
+            Ok(Page::new(items, output.next_token))
         };
         Ok(Page::all(read).await?.into_iter().filter_map(|offering| offering.location).collect())
     }

@@ -7,6 +7,7 @@ use aws_sdk_ec2::primitives::Blob;
 use aws_sdk_ec2::types as sdk;
 
 use super::ec2::{filter, power};
+use super::reply::required;
 use super::{Api, Aws, Failure, Fault, Page};
 use crate::model::{Field, Instance, InstanceWrite, Power, State, Value, text_of};
 
@@ -201,7 +202,9 @@ impl Aws {
                 .filters(filter("instance-id", [&instance.id]))
                 .set_next_token(token);
             let output = self.call(api, || request.clone().send()).await?;
-            Ok(Page::new(output.iam_instance_profile_associations.unwrap_or_default(), output.next_token))
+            let items =
+                required(api, "iamInstanceProfileAssociationSet", output.iam_instance_profile_associations)?;
+            Ok(Page::new(items, output.next_token))
         };
         let current = Page::all(read).await?.into_iter().find(|association| {
             association.instance_id() == Some(&instance.id)
@@ -217,11 +220,13 @@ impl Aws {
     pub async fn stop(&self, id: &str) -> Result<Power, Failure> {
         let request = self.ec2().stop_instances().instance_ids(id);
         let output = self.call_once(Api::StopInstances, || request.clone().send()).await?;
-        Ok(power(output.stopping_instances().first().and_then(|change| change.previous_state())))
+        let previous = output.stopping_instances().first().and_then(|change| change.previous_state());
+        Ok(power(required(Api::StopInstances, "previousState", previous)?))
     }
 
     pub async fn start(&self, id: &str) -> Result<(), Failure> {
         let request = self.ec2().start_instances().instance_ids(id);
-        self.call(Api::StartInstances, || request.clone().send()).await.map(drop)
+        let output = self.call(Api::StartInstances, || request.clone().send()).await?;
+        required(Api::StartInstances, "instancesSet", output.starting_instances).map(drop)
     }
 }

@@ -114,3 +114,24 @@ async fn an_outage_of_every_zone_does_not_cost_a_call_for_each_instance() {
     assert_eq!(checked.iter().filter(|it| it.report.status == Status::Failed).count(), 100);
     assert_eq!(world.sandbox.hits(outage), 3 + 8);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_lacks_its_list_is_a_failed_read_and_never_an_absence() {
+    for (action, fields) in [
+        ("DescribeInstances", "monitoring: true"),
+        ("DescribeSecurityGroups", "securityGroups: [web]"),
+        ("DescribeInstanceCreditSpecifications", "cpuCredits: standard"),
+        ("DescribeInstanceTypes", "instanceType: t3.small"),
+        ("DescribeInstanceTypeOfferings", "instanceType: t3.small"),
+        ("DescribeInstanceStatus", "instanceType: t3.small"),
+    ] {
+        let world =
+            World::new().keeping(Instance::new(ID), &format!("{{restart: always, instance: {{{fields}}}}}"));
+        let hollow = format!("<{action}Response><requestId>1</requestId></{action}Response>");
+        world.sandbox.inject(Fault::new(Effect::Reply(hollow)).on(action));
+        let report = world.plan(ID).await;
+        assert_eq!(report.resources[0].status, Status::Failed, "{action}");
+        let said = report.resources[0].error.as_deref().unwrap_or(message(&report));
+        assert!(said.contains("the answer has no"), "{action}: {said}");
+    }
+}
