@@ -34,6 +34,7 @@ pub use self::lockout::{
     GRACE, MOST_PRUNED, admin_since, declares_admin, keep_admin_in_doubt, keep_last_admin, outlasts, prune,
     removes_admin,
 };
+pub use self::owners::owner;
 pub use self::record::{Event, Prompt, Record};
 pub use self::replacement::Replacement;
 pub use self::restart::{

@@ -43,7 +43,7 @@ const OWNERS: &[(&str, &str, &str)] = &[
 ];
 
 /// The service that decides when the instance ends, and the key of the tag that shows it.
-pub(super) fn owner(instance: &Instance) -> Option<(&'static str, &str)> {
+pub fn owner(instance: &Instance) -> Option<(&'static str, &str)> {
     OWNERS.iter().find_map(|&(service, key, value)| {
         let (keys, values) = (WildMatch::new(key), WildMatch::new(value));
         let mut tags = members(&instance.state, Field::Tags);

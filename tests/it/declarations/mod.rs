@@ -88,5 +88,14 @@ fn live(state: State) -> Instance {
         groups: BTreeMap::from([("web".into(), "sg-1".into()), ("db".into(), "sg-2".into())]),
         architecture: "x86_64".into(),
         traits: BTreeSet::new(),
+        virtualization_type: "hvm".into(),
+        boot_mode: None,
+        zone: "us-east-1a".into(),
+        interfaces: 1,
+        ipv4_per_interface: 1,
+        ipv6_per_interface: 0,
+        types: Default::default(),
+        status_checks: None,
+        state_reason: None,
     }
 }
