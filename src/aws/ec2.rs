@@ -1,7 +1,6 @@
 //! Reading instances.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types::{self as sdk, Filter, InstanceAttributeName as Attribute};
@@ -9,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::failure::found;
 use super::reply::required;
-use super::{Api, Aws, Failure, Fault, Page, timestamp};
+use super::{ATTEMPTS, Api, Aws, Failure, Fault, Page, timestamp};
 use crate::model::{Field, Instance, Path, Power, Secret, State, StatusChecks, Trait, Value};
 
 /// A quarter of the most that EC2 allows: a page is held in memory as XML, SDK structs and our own.
@@ -18,9 +17,8 @@ const PAGE: i32 = 250;
 /// EC2 takes no more filter values in one call.
 pub const FILTER_VALUES: usize = 200;
 
-/// How long instances are read one at a time after a read by filter has failed, and how many of those
-/// reads may fail before any succeeds. Past that, EC2 is taken to be down in every zone.
-const SINGLE_READS: Duration = Duration::from_secs(20);
+/// How many reads of single instances may fail before any succeeds. Past that, EC2 is taken to be down
+/// in every zone.
 const SINGLE_FAILURES: usize = 8;
 
 #[derive(Debug, Clone, Copy)]
@@ -66,6 +64,8 @@ impl Aws {
     /// of instances in other zones. So when the filter fails, each instance is asked for by its id.
     pub async fn each_instance(&self, ids: &[String]) -> BTreeMap<String, Result<Instance, Failure>> {
         let by_id = |instance: Instance| (instance.id.clone(), Ok(instance));
+        // The single reads share the time that the filter's attempts may take, so a hang costs no more.
+        let aws = self.until(self.now() + self.shared.call_timeout * ATTEMPTS);
         let failure = match self.instances(Selection::Ids(ids)).await {
             Ok(instances) => return instances.into_iter().map(by_id).collect(),
             Err(failure) => failure,
@@ -77,7 +77,7 @@ impl Aws {
         // In a random order, so that a retry does not give up on the same disrupted instances.
         let mut ids = Vec::from_iter(ids);
         self.shared.random.borrow_mut().shuffle(&mut ids);
-        let (aws, mut has_answered) = (self.until(self.now() + SINGLE_READS), false);
+        let mut has_answered = false;
         for (tried, id) in ids.into_iter().enumerate() {
             if tried == SINGLE_FAILURES && !has_answered {
                 break;

@@ -44,7 +44,7 @@ async fn a_type_that_the_instance_could_not_start_as_is_never_written_or_advised
     let cases = [
         (m5(), "m5.larg", "no such instance type"),
         (m5(), "m7g.large", "x86_64"),
-        (Instance { ena_support: false, ..of_type("t2.large") }, "r4.large", "ENA"),
+        (Instance { ena_support: false, ..of_type("t2.large") }, "m5.large", "ENA"),
         (of_type("t2.large"), "m5.large", "NVMe"),
         (Instance::new(ID).paravirtual(), "t2.large", "virtualization type"),
         (
