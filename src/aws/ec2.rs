@@ -366,6 +366,7 @@ fn traits(described: &sdk::Instance, primary: Option<&sdk::InstanceNetworkInterf
     let is_set = |text: Option<&str>| text.is_some_and(|text| !text.is_empty());
     let any_interface =
         |has: fn(&sdk::InstanceNetworkInterface) -> bool| described.network_interfaces().iter().any(has);
+    let stop_code = described.state_reason().and_then(|it| it.code());
     let lifecycle = described.instance_lifecycle().map(|it| it.as_str());
     let (placement, cpu) = (described.placement(), described.cpu_options());
     let tenancy = placement.and_then(|it| it.tenancy()).map(|it| it.as_str());
@@ -393,10 +394,8 @@ fn traits(described: &sdk::Instance, primary: Option<&sdk::InstanceNetworkInterf
             address_owner.map_or(is_set(described.public_ip_address()), |owner| owner == "amazon"),
         ),
         (Trait::ServiceManaged, described.operator().and_then(|it| it.managed()) == Some(true)),
-        (
-            Trait::StoppedOnRequest,
-            described.state_reason().and_then(|it| it.code()) == Some("Client.UserInitiatedShutdown"),
-        ),
+        (Trait::StoppedOnRequest, stop_code == Some("Client.UserInitiatedShutdown")),
+        (Trait::Hibernated, stop_code == Some("Client.UserInitiatedHibernate")),
         // EC2 says false by leaving the attribute out.
         (Trait::Ena, described.ena_support() == Some(true)),
         (Trait::CapacityReservation, needs_reservation),

@@ -65,6 +65,8 @@ pub enum Trait {
     Spot,
     InstanceStoreRoot,
     Hibernation,
+    /// It is stopped with its memory saved.
+    Hibernated,
     /// A public IPv4 address that is not an Elastic IP.
     PassingAddress,
     ServiceManaged,

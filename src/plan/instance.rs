@@ -76,7 +76,7 @@ pub fn plan_instance(instance: &Instance, declaration: &Declaration) -> Plan {
 fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
     use Field::*;
     let has = |sign| instance.traits.contains(&sign);
-    let refusals: [(bool, &[Field], &str); 7] = [
+    let refusals: [(bool, &[Field], &str); 8] = [
         (
             has(Trait::Spot),
             &[DisableApiTermination, DisableApiStop, ShutdownBehavior, InstanceType],
@@ -91,6 +91,11 @@ fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
             has(Trait::Hibernation),
             &[InstanceType],
             "EC2 does not resize an instance that is set up to hibernate",
+        ),
+        (
+            has(Trait::Hibernated) && instance.power == Power::Stopped,
+            &[UserData, EbsOptimized],
+            "EC2 does not change a hibernated instance: this is corrected after its next ordinary stop",
         ),
         (
             has(Trait::TemporaryCapacity),

@@ -8,7 +8,9 @@ use crate::world::World;
 
 #[tokio::test(start_paused = true)]
 async fn a_field_that_the_instance_cannot_have_is_unsupported_with_no_call() {
+    let state_reason = Some("Client.UserInitiatedHibernate".into());
     for (instance, path, value) in [
+        (Instance { hibernation: true, state_reason, ..Instance::new(ID).stopped() }, "userData", "boot"),
         (Instance { spot: true, ..Instance::new(ID) }, "instanceInitiatedShutdownBehavior", "terminate"),
         (Instance { spot: true, ..Instance::new(ID) }, "disableApiTermination", "true"),
         (Instance::new(ID).on_host("t3"), "cpuCredits", "unlimited"),
