@@ -15,6 +15,7 @@ use super::{Exit, edits};
 use crate::aws::{Failure, Fault, Selection};
 use crate::declare::{Imported, import_cluster, import_instance};
 use crate::model::{Field, Instance, Kind, Target, Value, tags_of};
+use crate::plan::owner;
 
 /// Reads under way at once. Their rate is paced apart from this.
 const AT_ONCE: usize = 12;
@@ -39,6 +40,25 @@ pub async fn import(context: &Context, args: Import) -> Result<Exit> {
             "left out, since the folder has their documents, which `undrift accept` updates: {skipped}"
         ));
     }
+
+    for (service, ids) in by_owner(&instances) {
+        let fate = if args.all { "left out" } else { "imported as asked" };
+        console.warn(format_args!(
+            "{fate}: {}. A document for one id is useless once {service} replaces the instance, so declare such \
+             instances in one document under shared/ with `match: {{tags: …}}`. `undrift push --prune` names the \
+             files whose instances are gone",
+            some_of(&ids)
+        ));
+        if args.all {
+            skipped.extend(
+                ids.iter()
+                    .filter_map(|id| instances.remove(id))
+                    .map(|instance| Target::Instance(instance.id)),
+            );
+        }
+    }
+
+    skipped.sort();
 
     let fields = BTreeSet::from_iter(args.fields.iter().flat_map(|fields| fields.0.iter().copied()));
     let fields = Some(&fields).filter(|fields| !fields.is_empty());
@@ -76,6 +96,17 @@ pub async fn import(context: &Context, args: Import) -> Result<Exit> {
     }
     console.answer(json!({"documents": edits::json(&edits), "skipped": skipped, "refused": refused}), &page);
     Ok(Exit::Error.when(!refused.is_empty()))
+}
+
+/// The ids of the instances that a service launches and terminates, by that service.
+fn by_owner(instances: &BTreeMap<String, Instance>) -> BTreeMap<&'static str, Vec<String>> {
+    let mut owned = BTreeMap::<_, Vec<_>>::new();
+    for (id, instance) in instances {
+        if let Some((service, _)) = owner(instance) {
+            owned.entry(service).or_default().push(id.clone());
+        }
+    }
+    owned
 }
 
 /// The instances, by id, and the clusters that `args` name.

@@ -91,6 +91,10 @@ pub fn tag_glob<'a>(node: &'a Node, name: &str, most: usize, warnings: &mut Vec<
     if glob.chars().filter(|c| *c != '*').count() > most {
         return Err(node.fault(format!("{name} is longer than AWS's {most} characters")));
     }
+    if node.is_unquoted() && glob.trim_end_matches('#').contains('#') {
+        let advice = "put a space before a comment, or quotes around the text";
+        warnings.push(node.fault(format!("{name} is {}, its `#` included: {advice}", node.shown())));
+    }
     let is_regex = glob.starts_with('^') || glob == ".*" || glob.ends_with("-.*") || glob.contains('|');
     if is_regex {
         let advice = "only `*` and `?` are wildcards here, and [a, b] is either of two values";

@@ -64,7 +64,10 @@ pub fn pattern(item: &Node, kind: Kind, warnings: &mut Vec<Fault>) -> Parsed<Pat
     let text = item.text("an item of ignore")?;
     let refuse = |cause: &str| item.fault(format!("ignore has the path {}, but {cause}", item.shown()));
     let is_path = |word: &str| !word.starts_with(['*', '?']) && Pattern::parse(word, kind).is_ok();
-    if item.is_unquoted() && split_list(text).count() > 1 && split_list(text).all(is_path) {
+    if (item.is_unquoted() || text.contains(','))
+        && split_list(text).count() > 1
+        && split_list(text).all(is_path)
+    {
         return Err(refuse(r#"that is several paths: write [a, b], or a key with spaces as in tags["a b"]"#));
     }
     let pattern = Pattern::parse(text, kind).map_err(|cause| refuse(&(cause.0 + &item.likely_cause())))?;

@@ -138,6 +138,8 @@ impl Node {
             refused(Use::Name, "starts like an item of a list: write a plain `-` and then a space")
         } else if text.ends_with([',', ';']) {
             refused(Use::Name, "ends in a comma or a semicolon: remove that")
+        } else if text.ends_with(':') {
+            refused(Use::Name, "ends in a colon too many: remove that")
         } else if text.ends_with(['"', '\'']) && text.matches(['"', '\'']).count() == 1 {
             refused(Use::Selection, "ends in a quote that was never opened: add the other")
         } else {

@@ -115,6 +115,21 @@ async fn a_pulled_advanced_parameter_blocks_nothing_until_it_is_changed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn importing_everything_leaves_out_the_instances_that_a_service_replaces() {
+    let (desk, id) = Desk::with_web();
+    desk.sandbox.add_instance(Instance::new(&instance_id(2)).tagged("aws:autoscaling:groupName", "web"));
+    desk.sandbox.add_instance(Instance::new(&instance_id(3)).tagged("karpenter.sh/nodepool", "default"));
+
+    let ran = desk.run("import --all --dir DIR --yes -o json").await.ends(Exit::Well);
+    let ran = ran.says("Auto Scaling").says("Karpenter").says("shared/").says("match");
+    assert_eq!(ran.json()["skipped"], json!([instance_id(2), instance_id(3)]));
+    assert_eq!(Vec::from_iter(desk.files("instances").into_keys()), [PathBuf::from(format!("{id}.yaml"))]);
+
+    let ran = desk.run(&format!("import {} --dir DIR --yes", instance_id(3))).await.ends(Exit::Well);
+    ran.says("Imported 1 document").says("Karpenter");
+}
+
+#[tokio::test(start_paused = true)]
 async fn pruning_names_the_files_of_instances_that_are_gone() {
     let (desk, id) = Desk::with_web();
     let gone = format!("instances/{}", instance_id(2));

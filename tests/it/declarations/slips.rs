@@ -102,6 +102,7 @@ fn a_slip_in_a_tag_that_selects_is_an_error() {
         (excluding("{tags: {Env: [dev\ttest]}}"), 2, "a tab"),
         (excluding("{tags: {Env: [dev\n    test]}}"), 2, "takes in the next line"),
         (excluding("{tags: {Env:prod}}"), 2, "write `key: value`"),
+        (excluding("{tags: {Env:: prod}}"), 2, "a colon too many"),
         (excluding("{tags: {Env=prod}}"), 2, "write `key: value`"),
         (excluding("{tags: [Env=prod]}"), 2, "`key: value`"),
         (excluding("{tags: {Key: Env, Value: prod}}"), 2, "two tags"),
@@ -148,6 +149,7 @@ fn a_slip_in_ignore_is_an_error() {
     assert_errors(&[
         (ignoring("[tags.Owner tags.Team]"), 2, "several paths"),
         (ignoring("[tags.Owner instanceType]"), 2, "several paths"),
+        (ignoring("['tags.Owner, monitoring']"), 2, "several paths"),
         (ignoring("tags.Owner, monitoring"), 2, "several paths"),
         (ignoring("\n- tags.Owner\n  - monitoring"), 3, "indent the dashes"),
         (ignoring("\n- tags.Owner,"), 3, "ends in a comma"),
@@ -281,6 +283,7 @@ fn what_may_be_meant_is_read_as_typed_with_a_warning_at_its_line() {
         (excluding("{tags: {Env: [dev test]}}"), 2, "put a comma"),
         (excluding("{tags: {Env: 'dev|test'}}"), 2, "regular expression"),
         (excluding("{tags: {Role: db–main}}"), 2, "typographic dash"),
+        (excluding("\n  tags:\n    Env: prod# for now"), 4, "a space before a comment"),
         (excluding("{tags: {Role: ｄｂ}}"), 2, "full-width"),
         (excluding("{tags: {Team: cafe\u{301}}}"), 2, "accent"),
         (declaring("tags: {Share: //host/my share}"), 2, "comment"),
