@@ -53,7 +53,8 @@ pub async fn as_command<T>(command: &str, work: impl Future<Output = T>) -> T {
 pub(super) fn record(call: &Call) {
     let Some(recording) = &*RECORDING else { return };
     let by = match COMMAND.try_with(String::clone) {
-        _ if call.by_function() => "function".into(),
+        // Outside an invocation, the caller is a test of the sandbox that has borrowed the function's name.
+        _ if call.by_function() && call.invocation.is_some() => "function".into(),
         Ok(command) if call.caller == OPERATOR => command,
         _ => return,
     };
