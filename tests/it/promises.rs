@@ -10,7 +10,7 @@ fn each_promise_names_tests_and_each_of_them_exists() {
     let files = Vec::from_iter(tests.into_iter().map(|file| file.unwrap().into_path()));
     let exists = |(module, name): (&str, &str)| {
         let mut sources = files.iter().filter(|file| file.ends_with(format!("{module}.rs")));
-        sources.any(|file| std::fs::read_to_string(file).unwrap().contains(&format!("fn {name}()")))
+        sources.any(|file| std::fs::read_to_string(file).unwrap().contains(&format!("fn {name}(")))
     };
 
     let sections = include_str!("../../docs/promises.md").split("\n## ");
