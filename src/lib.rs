@@ -6,16 +6,22 @@
 
 #[doc(hidden)]
 pub mod aws;
+mod batch;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
 pub mod declare;
 #[doc(hidden)]
 pub mod engine;
+mod findings;
+mod kinds;
+mod ledger;
+mod log;
 #[doc(hidden)]
 pub mod model;
 #[doc(hidden)]
 pub mod plan;
+mod reconcile;
 #[doc(hidden)]
 pub mod route;
 #[doc(hidden)]

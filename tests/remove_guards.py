@@ -31,7 +31,7 @@ class Removal:
 GUARDS = {
     # The journal is then written only after the stop.
     "journal": Removal(
-        "src/engine/turn.rs",
+        "src/kinds/instance/journal_lease.rs",
         {"self.journal.moved;\n        if !self.save().await? {": "self.journal.moved;\n        if false {"},
         ["crashes::a_restart", HISTORIES],
     ),
@@ -42,10 +42,10 @@ GUARDS = {
         [HISTORIES],
     ),
     "lease": Removal(
-        "src/engine/lease.rs",
+        "src/kinds/access_entry/lease.rs",
         {
-            "if lease.data.until.is_some_and(|until| until > free_since) {": "if false {",
-            "let is_taken = self.aws.swap(&lease_key(cluster), lease, ours).await?;": "let is_taken = true;",
+            "if stored.data.until.is_some_and(|until| until > free_since) {": "if false {",
+            "cx.hub.swap(&keys::lease(cluster), &mut stored, ours).await?;": "true;",
         },
         [HISTORIES],
     ),
@@ -58,20 +58,24 @@ GUARDS = {
         ["crashes::a_policy_swap", HISTORIES],
     ),
     "re-check": Removal(
-        "src/engine/post.rs",
-        {"self.ask_at(self.now() + SETTLE, Ask { was_calm, ..ask.follow_up() });": ""},
+        "src/engine/schedule/scheduler.rs",
+        {"self.check_at(self.cx.now() + SETTLE, request);": ""},
         [HISTORIES],
     ),
     "fight": Removal(
-        "src/engine/brakes.rs", {"record.slow(plan, &ask.prompt, now);": ""}, ["rivals::writes_per_hour"]
+        "src/reconcile/guard.rs",
+        {"record.data.slow(plan, &request.prompt, now);": ""},
+        ["rivals::writes_per_hour"],
     ),
     "last-admin": Removal(
-        "src/engine/entries.rs", {"cluster.guard_admin(writer, entry, case).await?;": ""}, [HISTORIES]
+        "src/kinds/access_entry/write.rs",
+        {"entry.filter(|_| check.plan.has_writes())": "entry.filter(|_| false)"},
+        [HISTORIES],
     ),
     # Each shard then counts its own corrections.
     "shared-limit": Removal(
-        "src/engine/brakes.rs",
-        {"update(&campaign_key(&campaign), record,": "update(&campaign_key(&self.aws.nonce()), record,"},
+        "src/reconcile/claim.rs",
+        {"update(&keys::scan(&scan),": "update(&keys::scan(&cx.aws.nonce()),"},
         ["shards::a_sweep", "shards::an_edit"],
     ),
 }

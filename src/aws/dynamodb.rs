@@ -14,7 +14,7 @@ use aws_sdk_dynamodb::types::{
 use futures_util::future::{join_all, try_join_all};
 
 use super::reply::required;
-use super::{Api, Aws, Failure, Fault, Key, Page};
+use super::{Api, Failure, Fault, Hub, Key, Page};
 
 type Attributes = HashMap<String, AttributeValue>;
 
@@ -66,11 +66,11 @@ fn of_table<T>(tables: Option<HashMap<String, T>>) -> impl Iterator<Item = T> {
     tables.into_iter().flat_map(HashMap::into_values)
 }
 
-impl Aws {
+impl Hub {
     fn dynamodb(&self) -> &Client {
-        self.shared.dynamodb.get_or_init(|| {
+        self.0.shared.dynamodb.get_or_init(|| {
             // This client alone turns the SDK's retries back on, unless it is told so itself.
-            let config = Builder::from(&self.shared.config).retry_config(RetryConfig::disabled());
+            let config = Builder::from(&self.0.shared.config).retry_config(RetryConfig::disabled());
             Client::from_conf(config.build())
         })
     }
@@ -85,7 +85,7 @@ impl Aws {
             let batch = KeysAndAttributes::builder().set_keys(Some(keys)).consistent_read(true).build();
             let request =
                 self.dynamodb().batch_get_item().request_items(table, batch.expect("the keys are set"));
-            let output = self.call(Api::BatchGetItem, || request.clone().send()).await?;
+            let output = self.0.call(Api::BatchGetItem, || request.clone().send()).await?;
             for item in required(Api::BatchGetItem, "Responses", output.responses)?.into_values().flatten() {
                 required(Api::BatchGetItem, "key for an item", item.get("pk").and(item.get("sk")))?;
                 rows.push(Row::of(&item));
@@ -100,7 +100,7 @@ impl Aws {
     pub(super) async fn put_rows(&self, table: &str, rows: &[Row]) -> Result<(), Failure> {
         let put = async |writes| {
             let request = self.dynamodb().batch_write_item().request_items(table, writes);
-            let output = self.call(Api::BatchWriteItem, || request.clone().send()).await?;
+            let output = self.0.call(Api::BatchWriteItem, || request.clone().send()).await?;
             Ok(of_table(output.unprocessed_items).flatten().collect())
         };
         let write = |row: &Row| {
@@ -129,7 +129,7 @@ impl Aws {
                 return Ok(());
             }
             fruitless += u32::from(left.len() == asked);
-            self.dither(Duration::from_millis(20 << fruitless)).await;
+            self.0.dither(Duration::from_millis(20 << fruitless)).await;
         }
         Err(Failure::new(api, Fault::Throttled, "part of the batch was left undone"))
     }
@@ -154,26 +154,27 @@ impl Aws {
                 .expression_attribute_values(":old", S(old.into())),
             None => request.condition_expression("attribute_not_exists(pk) OR rev = :new"),
         };
-        self.call(Api::PutItem, || async {
-            let Err(error) = request.clone().send().await else { return Ok(Ok(())) };
-            match error.as_service_error() {
-                Some(PutItemError::ConditionalCheckFailedException(lost)) => {
-                    Ok(Err(lost.item().map(Row::of)))
+        self.0
+            .call(Api::PutItem, || async {
+                let Err(error) = request.clone().send().await else { return Ok(Ok(())) };
+                match error.as_service_error() {
+                    Some(PutItemError::ConditionalCheckFailedException(lost)) => {
+                        Ok(Err(lost.item().map(Row::of)))
+                    }
+                    _ => Err(error),
                 }
-                _ => Err(error),
-            }
-        })
-        .await
+            })
+            .await
     }
 
     pub(super) async fn put_row(&self, table: &str, row: &Row) -> Result<(), Failure> {
         let request = self.dynamodb().put_item().table_name(table).set_item(Some(row.attributes()));
-        self.call(Api::PutItem, || request.clone().send()).await.map(drop)
+        self.0.call(Api::PutItem, || request.clone().send()).await.map(drop)
     }
 
     pub(super) async fn delete_row(&self, table: &str, key: &Key) -> Result<(), Failure> {
         let request = self.dynamodb().delete_item().table_name(table).set_key(Some(key_attributes(key)));
-        self.call(Api::DeleteItem, || request.clone().send()).await.map(drop)
+        self.0.call(Api::DeleteItem, || request.clone().send()).await.map(drop)
     }
 
     pub(super) async fn query_rows(
@@ -195,7 +196,7 @@ impl Aws {
             .consistent_read(true)
             .limit(limit)
             .set_exclusive_start_key(after.map(|sk| key_attributes(&Key::new(pk, sk))));
-        let output = self.call(Api::Query, || request.clone().send()).await?;
+        let output = self.0.call(Api::Query, || request.clone().send()).await?;
         let next = output.last_evaluated_key().map(|key| Row::of(key).key.sk);
         Ok(Page::new(required(Api::Query, "Items", output.items)?.iter().map(Row::of).collect(), next))
     }

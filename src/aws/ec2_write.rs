@@ -8,29 +8,29 @@ use aws_sdk_ec2::types as sdk;
 
 use super::ec2::{filter, power};
 use super::reply::required;
-use super::{Api, Aws, Failure, Fault, Page};
+use super::{Api, Failure, Fault, Page, Writer};
 use crate::model::{Field, Instance, InstanceWrite, Power, State, Value, text_of};
 
 fn flag(value: bool) -> sdk::AttributeBooleanValue {
     sdk::AttributeBooleanValue::builder().value(value).build()
 }
 
-impl Aws {
+impl Writer {
     pub async fn write_instance(&self, instance: &Instance, write: &InstanceWrite) -> Result<(), Failure> {
         let id = &instance.id;
         match write {
             InstanceWrite::Set(field, value) => self.set(instance, *field, value.as_ref()).await,
             InstanceWrite::CreateTags(tags) => {
                 let tags = tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build());
-                let request = self.ec2().create_tags().resources(id).set_tags(Some(tags.collect()));
-                self.call(Api::CreateTags, || request.clone().send()).await.map(drop)
+                let request = self.0.ec2().create_tags().resources(id).set_tags(Some(tags.collect()));
+                self.0.call(Api::CreateTags, || request.clone().send()).await.map(drop)
             }
             // With no keys, DeleteTags would remove every tag.
             InstanceWrite::DeleteTags(keys) if keys.is_empty() => Ok(()),
             InstanceWrite::DeleteTags(keys) => {
                 let tags = keys.iter().map(|key| sdk::Tag::builder().key(key).build());
-                let request = self.ec2().delete_tags().resources(id).set_tags(Some(tags.collect()));
-                self.call(Api::DeleteTags, || request.clone().send()).await.map(drop)
+                let request = self.0.ec2().delete_tags().resources(id).set_tags(Some(tags.collect()));
+                self.0.call(Api::DeleteTags, || request.clone().send()).await.map(drop)
             }
             InstanceWrite::Groups(groups) => self.set_network(instance, Some(groups.clone()), None).await,
             InstanceWrite::Metadata(options) => self.set_metadata(id, options).await,
@@ -48,21 +48,22 @@ impl Aws {
             Field::IamInstanceProfile => self.set_profile(instance, text).await,
             Field::SourceDestCheck => self.set_network(instance, None, Some(flag(on))).await,
             Field::Monitoring if on => {
-                let request = self.ec2().monitor_instances().instance_ids(id);
-                self.call(Api::MonitorInstances, || request.clone().send()).await.map(drop)
+                let request = self.0.ec2().monitor_instances().instance_ids(id);
+                self.0.call(Api::MonitorInstances, || request.clone().send()).await.map(drop)
             }
             Field::Monitoring => {
-                let request = self.ec2().unmonitor_instances().instance_ids(id);
-                self.call(Api::UnmonitorInstances, || request.clone().send()).await.map(drop)
+                let request = self.0.ec2().unmonitor_instances().instance_ids(id);
+                self.0.call(Api::UnmonitorInstances, || request.clone().send()).await.map(drop)
             }
             Field::CpuCredits => self.set_credits(id, word).await,
             Field::AutoRecovery => {
                 let request = self
+                    .0
                     .ec2()
                     .modify_instance_maintenance_options()
                     .instance_id(id)
                     .auto_recovery(word.into());
-                self.call(Api::ModifyInstanceMaintenanceOptions, || request.clone().send()).await.map(drop)
+                self.0.call(Api::ModifyInstanceMaintenanceOptions, || request.clone().send()).await.map(drop)
             }
             Field::DisableApiTermination => self.modify(id, |it| it.disable_api_termination(flag(on))).await,
             Field::DisableApiStop => self.modify(id, |it| it.disable_api_stop(flag(on))).await,
@@ -83,8 +84,8 @@ impl Aws {
     }
 
     async fn modify(&self, id: &str, attribute: impl FnOnce(Modify) -> Modify) -> Result<(), Failure> {
-        let request = attribute(self.ec2().modify_instance_attribute().instance_id(id));
-        self.call(Api::ModifyInstanceAttribute, || request.clone().send()).await.map(drop)
+        let request = attribute(self.0.ec2().modify_instance_attribute().instance_id(id));
+        self.0.call(Api::ModifyInstanceAttribute, || request.clone().send()).await.map(drop)
     }
 
     async fn set_user_data(&self, id: &str, value: Option<&Value>) -> Result<(), Failure> {
@@ -108,12 +109,13 @@ impl Aws {
             return self.modify(&instance.id, |it| it.set_groups(groups).set_source_dest_check(check)).await;
         };
         let request = self
+            .0
             .ec2()
             .modify_network_interface_attribute()
             .network_interface_id(interface)
             .set_groups(groups)
             .set_source_dest_check(check);
-        self.call(Api::ModifyNetworkInterfaceAttribute, || request.clone().send()).await.map(drop)
+        self.0.call(Api::ModifyNetworkInterfaceAttribute, || request.clone().send()).await.map(drop)
     }
 
     async fn set_metadata(&self, id: &str, options: &State) -> Result<(), Failure> {
@@ -122,6 +124,7 @@ impl Aws {
             _ => None,
         };
         let request = self
+            .0
             .ec2()
             .modify_instance_metadata_options()
             .instance_id(id)
@@ -130,7 +133,7 @@ impl Aws {
             .set_http_put_response_hop_limit(hops)
             .set_http_protocol_ipv6(text_of(options, Field::HttpProtocolIpv6).map(Into::into))
             .set_instance_metadata_tags(text_of(options, Field::InstanceMetadataTags).map(Into::into));
-        self.call(Api::ModifyInstanceMetadataOptions, || request.clone().send()).await.map(drop)
+        self.0.call(Api::ModifyInstanceMetadataOptions, || request.clone().send()).await.map(drop)
     }
 
     async fn set_volumes(&self, id: &str, devices: &BTreeMap<String, bool>) -> Result<(), Failure> {
@@ -147,8 +150,8 @@ impl Aws {
         let wanted =
             sdk::InstanceCreditSpecificationRequest::builder().instance_id(id).cpu_credits(credits).build();
         let request =
-            self.ec2().modify_instance_credit_specification().instance_credit_specifications(wanted);
-        let output = self.call(api, || request.clone().send()).await?;
+            self.0.ec2().modify_instance_credit_specification().instance_credit_specifications(wanted);
+        let output = self.0.call(api, || request.clone().send()).await?;
         // A refusal arrives inside a successful reply.
         let Some(refused) = output.unsuccessful_instance_credit_specifications().first() else {
             return Ok(());
@@ -166,25 +169,28 @@ impl Aws {
         match (self.profile_association(instance).await?, profile) {
             (Some(association), Some(profile)) => {
                 let request = self
+                    .0
                     .ec2()
                     .replace_iam_instance_profile_association()
                     .association_id(association)
                     .iam_instance_profile(profile);
-                self.call(Api::ReplaceIamInstanceProfileAssociation, || request.clone().send())
+                self.0
+                    .call(Api::ReplaceIamInstanceProfileAssociation, || request.clone().send())
                     .await
                     .map(drop)
             }
             (Some(association), None) => {
-                let request = self.ec2().disassociate_iam_instance_profile().association_id(association);
-                self.call(Api::DisassociateIamInstanceProfile, || request.clone().send()).await.map(drop)
+                let request = self.0.ec2().disassociate_iam_instance_profile().association_id(association);
+                self.0.call(Api::DisassociateIamInstanceProfile, || request.clone().send()).await.map(drop)
             }
             (None, Some(profile)) => {
                 let request = self
+                    .0
                     .ec2()
                     .associate_iam_instance_profile()
                     .instance_id(&instance.id)
                     .iam_instance_profile(profile);
-                self.call(Api::AssociateIamInstanceProfile, || request.clone().send()).await.map(drop)
+                self.0.call(Api::AssociateIamInstanceProfile, || request.clone().send()).await.map(drop)
             }
             (None, None) => Ok(()),
         }
@@ -197,11 +203,12 @@ impl Aws {
         let api = Api::DescribeIamInstanceProfileAssociations;
         let read = async |token| {
             let request = self
+                .0
                 .ec2()
                 .describe_iam_instance_profile_associations()
                 .filters(filter("instance-id", [&instance.id]))
                 .set_next_token(token);
-            let output = self.call(api, || request.clone().send()).await?;
+            let output = self.0.call(api, || request.clone().send()).await?;
             let items =
                 required(api, "iamInstanceProfileAssociationSet", output.iam_instance_profile_associations)?;
             Ok(Page::new(items, output.next_token))
@@ -218,15 +225,15 @@ impl Aws {
     /// Says what state the instance was in. Never repeated here: after a lost reply, a second try
     /// would say "stopping" of an instance that the first had stopped.
     pub async fn stop(&self, id: &str) -> Result<Power, Failure> {
-        let request = self.ec2().stop_instances().instance_ids(id);
-        let output = self.call_once(Api::StopInstances, || request.clone().send()).await?;
+        let request = self.0.ec2().stop_instances().instance_ids(id);
+        let output = self.0.call_once(Api::StopInstances, || request.clone().send()).await?;
         let previous = output.stopping_instances().first().and_then(|change| change.previous_state());
         Ok(power(required(Api::StopInstances, "previousState", previous)?))
     }
 
     pub async fn start(&self, id: &str) -> Result<(), Failure> {
-        let request = self.ec2().start_instances().instance_ids(id);
-        let output = self.call(Api::StartInstances, || request.clone().send()).await?;
+        let request = self.0.ec2().start_instances().instance_ids(id);
+        let output = self.0.call(Api::StartInstances, || request.clone().send()).await?;
         required(Api::StartInstances, "instancesSet", output.starting_instances).map(drop)
     }
 }

@@ -7,7 +7,7 @@ use aws_sdk_eks::types::{AccessScope, AccessScopeType, AuthenticationMode, Clust
 
 use super::failure::{found, lagging};
 use super::reply::required;
-use super::{Api, Aws, Failure, Fault, Page, timestamp};
+use super::{Api, Aws, Failure, Fault, Page, Writer, timestamp};
 use crate::model::{
     Entry, EntryWrite, Field, Path, Principal, Scope, State, Value, members, policy_arn, policy_name,
     tags_of, text_of,
@@ -149,18 +149,10 @@ impl Aws {
         }
         Ok(())
     }
+}
 
-    /// Makes one write that needs no ARN of the entry, so any but a change of tags.
-    pub async fn write_entry(
-        &self,
-        cluster: &str,
-        principal: &str,
-        write: &EntryWrite,
-    ) -> Result<(), Failure> {
-        self.write_entry_at(&EntryAddress::new(cluster, principal, None), write).await
-    }
-
-    pub async fn write_entry_at(&self, entry: &EntryAddress<'_>, write: &EntryWrite) -> Result<(), Failure> {
+impl Writer {
+    pub async fn write_entry(&self, entry: &EntryAddress<'_>, write: &EntryWrite) -> Result<(), Failure> {
         let EntryAddress { cluster, principal, .. } = *entry;
         let partition = Principal::parse(principal).map_or("aws", |principal| principal.partition);
         let groups =
@@ -170,30 +162,32 @@ impl Aws {
             EntryWrite::Create(state) => {
                 let tags = tags_of(state);
                 let request = self
+                    .0
                     .eks()
                     .create_access_entry()
                     .cluster_name(cluster)
                     .principal_arn(principal)
                     // The same for each attempt, so that a lost reply is not followed by a conflict.
-                    .client_request_token(format!("undrift-{}-{}", self.nonce(), self.nonce()))
+                    .client_request_token(format!("undrift-{}-{}", self.0.nonce(), self.0.nonce()))
                     .set_type(text_of(state, Field::Type).map(Into::into))
                     .set_username(username(state))
                     .set_kubernetes_groups(Some(groups(state)).filter(|groups| !groups.is_empty()))
                     .set_tags((!tags.is_empty()).then(|| tags.into_iter().collect()));
-                let output = self.call(Api::CreateAccessEntry, || request.clone().send()).await;
+                let output = self.0.call(Api::CreateAccessEntry, || request.clone().send()).await;
                 output.map(|output| {
                     *entry.arn.borrow_mut() = output.access_entry.and_then(|new| new.access_entry_arn)
                 })
             }
             EntryWrite::Update(state) => {
                 let request = self
+                    .0
                     .eks()
                     .update_access_entry()
                     .cluster_name(cluster)
                     .principal_arn(principal)
                     .set_username(username(state))
                     .set_kubernetes_groups(Some(groups(state)));
-                self.call(Api::UpdateAccessEntry, || request.clone().send()).await.map(drop)
+                self.0.call(Api::UpdateAccessEntry, || request.clone().send()).await.map(drop)
             }
             EntryWrite::Associate(policy, scope) => {
                 let scope = match scope {
@@ -203,39 +197,43 @@ impl Aws {
                         .set_namespaces(Some(names.iter().cloned().collect())),
                 };
                 let request = self
+                    .0
                     .eks()
                     .associate_access_policy()
                     .cluster_name(cluster)
                     .principal_arn(principal)
                     .policy_arn(policy_arn(partition, policy))
                     .access_scope(scope.build());
-                self.call(Api::AssociateAccessPolicy, || request.clone().send()).await.map(drop)
+                self.0.call(Api::AssociateAccessPolicy, || request.clone().send()).await.map(drop)
             }
             EntryWrite::Disassociate(policy) => {
                 let request = self
+                    .0
                     .eks()
                     .disassociate_access_policy()
                     .cluster_name(cluster)
                     .principal_arn(principal)
                     .policy_arn(policy_arn(partition, policy));
-                found(self.call(Api::DisassociateAccessPolicy, || request.clone().send()).await).map(drop)
+                found(self.0.call(Api::DisassociateAccessPolicy, || request.clone().send()).await).map(drop)
             }
             EntryWrite::Tag(tags) => {
                 let request = self
+                    .0
                     .eks()
                     .tag_resource()
                     .resource_arn(entry.arn()?)
                     .set_tags(Some(tags.clone().into_iter().collect()));
-                self.call(Api::TagResource, || request.clone().send()).await.map(drop)
+                self.0.call(Api::TagResource, || request.clone().send()).await.map(drop)
             }
             EntryWrite::Untag(keys) => {
                 let request =
-                    self.eks().untag_resource().resource_arn(entry.arn()?).set_tag_keys(Some(keys.clone()));
-                self.call(Api::UntagResource, || request.clone().send()).await.map(drop)
+                    self.0.eks().untag_resource().resource_arn(entry.arn()?).set_tag_keys(Some(keys.clone()));
+                self.0.call(Api::UntagResource, || request.clone().send()).await.map(drop)
             }
             EntryWrite::Delete => {
-                let request = self.eks().delete_access_entry().cluster_name(cluster).principal_arn(principal);
-                found(self.call(Api::DeleteAccessEntry, || request.clone().send()).await).map(drop)
+                let request =
+                    self.0.eks().delete_access_entry().cluster_name(cluster).principal_arn(principal);
+                found(self.0.call(Api::DeleteAccessEntry, || request.clone().send()).await).map(drop)
             }
         }
         .map_err(lagging)

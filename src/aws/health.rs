@@ -4,7 +4,7 @@ use aws_sdk_eventbridge::types::RuleState;
 use aws_sdk_sqs::types::QueueAttributeName;
 
 use super::failure::found;
-use super::{Api, Aws, Failure, Fault};
+use super::{Api, Aws, Failure, Fault, Hub};
 
 impl Aws {
     /// The name of a trail that covers this Region and is logging.
@@ -31,11 +31,13 @@ impl Aws {
         let rule = found(self.call(Api::DescribeRule, || request.clone().send()).await)?;
         Ok(rule.map(|rule| rule.state != Some(RuleState::Disabled)))
     }
+}
 
+impl Hub {
     pub async fn queue_length(&self, queue: &str) -> Result<u64, Failure> {
         let (api, length) = (Api::GetQueueAttributes, QueueAttributeName::ApproximateNumberOfMessages);
         let request = self.sqs().get_queue_attributes().queue_url(queue).attribute_names(length.clone());
-        let attributes = self.call(api, || request.clone().send()).await?.attributes;
+        let attributes = self.0.call(api, || request.clone().send()).await?.attributes;
         attributes
             .and_then(|attributes| attributes.get(&length)?.parse().ok())
             .ok_or_else(|| Failure::new(api, Fault::Unavailable, "the answer has no count"))

@@ -54,7 +54,23 @@ use crate::model::Settings;
 
 const ATTEMPTS: u32 = 3;
 
-/// A handle on one account and Region. Clones share their clients, and each has its own deadline.
+/// The three kinds of call that undrift makes. They share connections, and each clone has its own deadline.
+#[derive(Clone)]
+pub struct Clients {
+    pub aws: Aws,
+    pub writer: Writer,
+    pub hub: Hub,
+}
+
+/// Changes instances and access entries.
+#[derive(Clone)]
+pub struct Writer(Aws);
+
+/// Calls undrift's own services: the table, the queues, the topic and Parameter Store.
+#[derive(Clone)]
+pub struct Hub(Aws);
+
+/// Reads the managed account and Region.
 #[derive(Clone)]
 pub struct Aws {
     shared: Rc<Shared>,
@@ -87,7 +103,7 @@ pub struct Page<T> {
 }
 
 impl<T> Page<T> {
-    fn new(items: Vec<T>, next: Option<String>) -> Self {
+    pub fn new(items: Vec<T>, next: Option<String>) -> Self {
         Self { items, next: next.filter(|token| !token.is_empty()) }
     }
 
@@ -103,7 +119,7 @@ impl<T> Page<T> {
     }
 }
 
-impl Aws {
+impl Clients {
     /// The clock is the config's time source, and all randomness comes from `seed`.
     pub fn new(config: &SdkConfig, settings: &Settings, seed: u64) -> Self {
         // Retries and timeouts are ours, so that each attempt is paced and meets the deadline.
@@ -128,16 +144,38 @@ impl Aws {
             sns: OnceCell::new(),
             dynamodb: OnceCell::new(),
         };
-        Self { shared: Rc::new(shared), deadline: Timestamp::MAX, pace: Pace::Alone }
+        Self::of(Aws { shared: Rc::new(shared), deadline: Timestamp::MAX, pace: Pace::Alone })
     }
 
-    /// A handle whose calls all end by `deadline`.
+    fn of(aws: Aws) -> Self {
+        Self { writer: Writer(aws.clone()), hub: Hub(aws.clone()), aws }
+    }
+
     pub fn until(&self, deadline: Timestamp) -> Self {
-        Self { deadline: deadline.min(self.deadline), ..self.clone() }
+        Self::of(self.aws.until(deadline))
     }
 
     pub fn paced(&self, pace: Pace) -> Self {
-        Self { pace, ..self.clone() }
+        Self::of(Aws { pace, ..self.aws.clone() })
+    }
+}
+
+impl Writer {
+    pub fn until(&self, deadline: Timestamp) -> Self {
+        Self(self.0.until(deadline))
+    }
+}
+
+impl Hub {
+    pub fn until(&self, deadline: Timestamp) -> Self {
+        Self(self.0.until(deadline))
+    }
+}
+
+impl Aws {
+    /// Returns a client whose calls all end by `deadline`.
+    pub fn until(&self, deadline: Timestamp) -> Self {
+        Self { deadline: deadline.min(self.deadline), ..self.clone() }
     }
 
     pub fn region(&self) -> &str {

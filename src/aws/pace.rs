@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::{Api, Aws, Failure, Fault, Item, Key, Stored};
+use super::{Api, Aws, Failure, Fault, Hub, Item, Key, Stored};
 use crate::model::Settings;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -254,7 +254,7 @@ impl Aws {
         let take = |budget: &mut Budget| take(budget, self.now());
         if self.pace != Pace::Alone && self.now() >= pacer.outage_ends.get() {
             let mut budget = pacer.shared.lock().await;
-            match self.update(&Key::lone("budget"), &mut budget, take).await {
+            match Hub(self.clone()).update(&Key::lone("budget"), &mut budget, take).await {
                 Ok(taken) => return taken,
                 // The table is not at fault, and the next invocation must not do without it.
                 Err(failure) if failure.fault == Fault::OutOfTime || self.time_left().is_zero() => {}

@@ -4,7 +4,7 @@ use aws_sdk_sns::Client;
 use aws_sdk_sns::types::MessageAttributeValue;
 
 use super::reply::required;
-use super::{Api, Aws, Failure};
+use super::{Api, Failure, Hub};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Notification {
@@ -14,9 +14,9 @@ pub struct Notification {
     pub attributes: Vec<(&'static str, serde_json::Value)>,
 }
 
-impl Aws {
+impl Hub {
     pub async fn publish(&self, topic: &str, notification: &Notification) -> Result<(), Failure> {
-        let sns = self.shared.sns.get_or_init(|| Client::new(&self.shared.config));
+        let sns = self.0.shared.sns.get_or_init(|| Client::new(&self.0.shared.config));
         // SNS takes fewer than 100 printable ASCII characters.
         let plain = |c: char| if c.is_ascii_graphic() || c == ' ' { c } else { '?' };
         let subject = String::from_iter(notification.subject.chars().map(plain).take(99));
@@ -28,7 +28,7 @@ impl Aws {
             let value = MessageAttributeValue::builder().data_type(kind).string_value(text).build();
             request = request.message_attributes(*name, value.expect("the type is set"));
         }
-        let output = self.call(Api::Publish, || request.clone().send()).await?;
+        let output = self.0.call(Api::Publish, || request.clone().send()).await?;
         required(Api::Publish, "MessageId", output.message_id).map(drop)
     }
 }

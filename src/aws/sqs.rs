@@ -6,14 +6,14 @@ use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::SendMessageBatchRequestEntry;
 
 use super::reply::required;
-use super::{Api, Aws, Failure, Fault};
+use super::{Api, Failure, Fault, Hub};
 
 /// SQS delays a message for no longer.
 const LONGEST_DELAY: u64 = 900;
 
-impl Aws {
+impl Hub {
     pub(super) fn sqs(&self) -> &Client {
-        self.shared.sqs.get_or_init(|| Client::new(&self.shared.config))
+        self.0.shared.sqs.get_or_init(|| Client::new(&self.0.shared.config))
     }
 
     /// Sends each body with its delay. After a failure, some may have gone.
@@ -28,7 +28,7 @@ impl Aws {
             });
             let request =
                 self.sqs().send_message_batch().queue_url(queue).set_entries(Some(entries.collect()));
-            let output = self.call(Api::SendMessageBatch, || request.clone().send()).await?;
+            let output = self.0.call(Api::SendMessageBatch, || request.clone().send()).await?;
             if let Some(failed) = output.failed().first() {
                 return Err(Failure::new(Api::SendMessageBatch, Fault::Unavailable, failed.code()));
             }
@@ -49,6 +49,6 @@ impl Aws {
             .queue_url(queue)
             .receipt_handle(receipt)
             .visibility_timeout(delay.as_secs() as i32);
-        self.call_once(Api::ChangeMessageVisibility, || request.clone().send()).await.map(drop)
+        self.0.call_once(Api::ChangeMessageVisibility, || request.clone().send()).await.map(drop)
     }
 }

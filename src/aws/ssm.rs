@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::failure::found;
 use super::reply::required;
-use super::{Api, Aws, Failure, Fault, Page};
+use super::{Api, Failure, Fault, Hub, Page};
 
 /// The most that either call takes or gives at once.
 const PAGE: usize = 10;
@@ -81,9 +81,9 @@ fn may_be_about_a_key(failure: &Failure) -> bool {
     matches!(failure.fault, Fault::Denied | Fault::Refused | Fault::NotFound)
 }
 
-impl Aws {
+impl Hub {
     pub(super) fn ssm(&self) -> &Client {
-        self.shared.ssm.get_or_init(|| Client::new(&self.shared.config))
+        self.0.shared.ssm.get_or_init(|| Client::new(&self.0.shared.config))
     }
 
     /// Those of `names` that exist. A name may end in `:VERSION`.
@@ -101,7 +101,7 @@ impl Aws {
             let request = self.ssm().get_parameters().set_names(Some(names)).with_decryption(decrypt);
             convert(
                 Api::GetParameters,
-                self.call(Api::GetParameters, || request.clone().send()).await?.parameters,
+                self.0.call(Api::GetParameters, || request.clone().send()).await?.parameters,
             )
         };
         let refusal = match get(names.to_vec(), true).await {
@@ -155,7 +155,7 @@ impl Aws {
             .recursive(true)
             .max_results(PAGE as i32)
             .set_next_token(token);
-        let output = self.call(api, || request.clone().send()).await?;
+        let output = self.0.call(api, || request.clone().send()).await?;
         let (secure, plain): (Vec<_>, Vec<_>) =
             convert(api, output.parameters)?.into_iter().partition(|parameter| parameter.secure);
         let names = Vec::from_iter(secure.into_iter().map(|parameter| parameter.name));
@@ -182,7 +182,7 @@ impl Aws {
         let read = async |token| {
             let request =
                 self.ssm().describe_parameters().parameter_filters(filter.clone()).set_next_token(token);
-            let output = self.call(Api::DescribeParameters, || request.clone().send()).await?;
+            let output = self.0.call(Api::DescribeParameters, || request.clone().send()).await?;
             Ok(Page::new(
                 required(Api::DescribeParameters, "Parameters", output.parameters)?,
                 output.next_token,
@@ -204,7 +204,7 @@ impl Aws {
             Sealing::Plain => request.r#type(ParameterType::String),
             Sealing::Secure(key) => request.r#type(ParameterType::SecureString).set_key_id(key.clone()),
         };
-        match self.call(Api::PutParameter, || request.clone().send()).await {
+        match self.0.call(Api::PutParameter, || request.clone().send()).await {
             // It may be ours, from an attempt whose reply was lost.
             Err(failure) if failure.fault == Fault::Exists => {
                 let stored = self.parameters(&[name.into()]).await?;
@@ -216,6 +216,6 @@ impl Aws {
 
     pub async fn delete_parameter(&self, name: &str) -> Result<(), Failure> {
         let request = self.ssm().delete_parameter().name(name);
-        found(self.call(Api::DeleteParameter, || request.clone().send()).await).map(drop)
+        found(self.0.call(Api::DeleteParameter, || request.clone().send()).await).map(drop)
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::dynamodb::Row;
-use super::{Api, Aws, Failure, Fault, Page};
+use super::{Api, Failure, Fault, Hub, Page};
 
 /// The version of every item's `data`.
 const VERSION: u32 = 1;
@@ -94,18 +94,18 @@ fn decode<T: DeserializeOwned>(row: &Row) -> Result<T, Unreadable> {
     data.map_err(|cause| Unreadable { key: row.key.clone(), cause })
 }
 
-impl Aws {
+impl Hub {
     /// Whether what is stored outlives this process, and is seen by others.
     pub fn has_table(&self) -> bool {
-        self.shared.table.is_some()
+        self.0.shared.table.is_some()
     }
 
     pub async fn read(&self, mut keys: Vec<Key>) -> Result<Rows, Failure> {
         keys.sort();
         keys.dedup();
-        let rows = match &self.shared.table {
+        let rows = match &self.0.shared.table {
             Some(table) => self.get_rows(table, &keys).await?,
-            None => keys.iter().filter_map(|key| self.shared.memory.borrow().get(key).cloned()).collect(),
+            None => keys.iter().filter_map(|key| self.0.shared.memory.borrow().get(key).cloned()).collect(),
         };
         Ok(Rows(rows.into_iter().map(|row| (row.key.clone(), row)).collect()))
     }
@@ -120,9 +120,9 @@ impl Aws {
         let row = self.row(key, &data, T::KEPT_DAYS);
         let revision = Some(row.revision.clone());
         let expected = seen.revision.as_deref();
-        let swapped = match &self.shared.table {
+        let swapped = match &self.0.shared.table {
             Some(table) => self.swap_row(table, &row, expected).await?,
-            None => swap_in_memory(&mut self.shared.memory.borrow_mut(), row, expected, self.now()),
+            None => swap_in_memory(&mut self.0.shared.memory.borrow_mut(), row, expected, self.0.now()),
         };
         *seen = match &swapped {
             Ok(()) => Stored { data, revision },
@@ -146,7 +146,7 @@ impl Aws {
                 return Ok(answer);
             }
             if attempt > 0 {
-                self.dither(Duration::from_millis(10 * attempt)).await;
+                self.0.dither(Duration::from_millis(10 * attempt)).await;
             }
         }
         Err(Failure::new(Api::PutItem, Fault::NotYet, format!("too many writers want the item {}", key.pk)))
@@ -154,7 +154,7 @@ impl Aws {
 
     /// Adds an item to a partition that is read as a list. With no table it is dropped.
     pub async fn append(&self, key: &Key, data: &impl Serialize, kept_days: u32) -> Result<(), Failure> {
-        let Some(table) = &self.shared.table else { return Ok(()) };
+        let Some(table) = &self.0.shared.table else { return Ok(()) };
         self.put_row(table, &self.row(key, data, kept_days)).await
     }
 
@@ -164,7 +164,7 @@ impl Aws {
         items: &BTreeMap<Key, impl Serialize>,
         kept_days: u32,
     ) -> Result<(), Failure> {
-        let Some(table) = &self.shared.table else { return Ok(()) };
+        let Some(table) = &self.0.shared.table else { return Ok(()) };
         match &Vec::from_iter(items.iter().map(|(key, data)| self.row(key, data, kept_days)))[..] {
             [row] => self.put_row(table, row).await,
             rows => self.put_rows(table, rows).await,
@@ -172,7 +172,7 @@ impl Aws {
     }
 
     pub async fn remove(&self, key: &Key) -> Result<(), Failure> {
-        let Some(table) = &self.shared.table else { return Ok(()) };
+        let Some(table) = &self.0.shared.table else { return Ok(()) };
         self.delete_row(table, key).await
     }
 
@@ -205,10 +205,10 @@ impl Aws {
         limit: i32,
         after: Option<String>,
     ) -> Result<Page<Result<(Key, T), Unreadable>>, Failure> {
-        let Some(table) = &self.shared.table else { return Ok(Page::new(Vec::new(), None)) };
+        let Some(table) = &self.0.shared.table else { return Ok(Page::new(Vec::new(), None)) };
         let page = self.query_rows(table, pk, range, limit, after).await?;
         // DynamoDB takes days to delete what has expired.
-        let current = page.items.iter().filter(|row| row.expires > self.now().as_second());
+        let current = page.items.iter().filter(|row| row.expires > self.0.now().as_second());
         Ok(Page::new(current.map(|row| Ok((row.key.clone(), decode(row)?))).collect(), page.next))
     }
 
@@ -225,9 +225,9 @@ impl Aws {
         Row {
             key: key.clone(),
             version: VERSION,
-            revision: self.nonce(),
+            revision: self.0.nonce(),
             data: serde_json::to_string(data).expect("items are plain data"),
-            expires: self.now().as_second() + i64::from(kept_days) * 86_400,
+            expires: self.0.now().as_second() + i64::from(kept_days) * 86_400,
         }
     }
 }

@@ -121,7 +121,7 @@ pub async fn resume(context: &Context, args: args::Resume) -> Result<Exit> {
 
     let resumed = if ending.is_empty() {
         session.engine.resume_restarts().await?;
-        session.engine.look_soon(&target).await
+        session.engine.request_check(&target).await
     } else {
         session.engine.resume(&target).await.map(drop)
     };

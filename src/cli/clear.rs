@@ -30,7 +30,7 @@ pub async fn clear(context: &Context, session: &Session, consent: Consent) -> Re
     console.confirm(page, &format!("Delete {number} from the table of {}?", session.place()), consent)?;
     engine.clear(&Vec::from_iter(items.into_iter().map(|item| item.key)), &pauses).await?;
     // A check of everything makes up for the waits that were deleted, and for what the pauses held.
-    if let Err(failure) = engine.look_soon(&Target::Sweep).await {
+    if let Err(failure) = engine.request_check(&Target::Sweep).await {
         console.warn(unsent(&failure.to_string()));
     }
     console.answer(json!({"cleared": described}), &Page::of(GREEN.bold(), format_args!("{number} deleted.")));

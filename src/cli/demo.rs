@@ -10,7 +10,7 @@ use super::page::{BOLD, DIM, PLAIN, Page};
 use super::session::Context;
 use super::stage::{self, ADMIN, DATABASE, DOCUMENTS, OPEN_GROUP, PREFIX, WEB, WEB_GROUP};
 use super::{Exit, render};
-use crate::aws::{Aws, Sealing, Selection};
+use crate::aws::{Clients, EntryAddress, Sealing, Selection};
 use crate::engine::Options;
 use crate::model::{EntryWrite, Field, InstanceWrite, Scope, Target, Value};
 use crate::sandbox::{OPERATOR, Sandbox, Schedule, role_arn};
@@ -34,10 +34,10 @@ fn introduce(console: &Console) {
     console.tell(json!({"documents": documents}), &page);
 }
 
-async fn tamper(aws: &Aws, id: &str, write: InstanceWrite) -> Result<()> {
+async fn tamper(Clients { aws, writer, .. }: &Clients, id: &str, write: InstanceWrite) -> Result<()> {
     let instance =
         aws.instances(Selection::Ids(&[id.into()])).await?.pop().context("the instance is gone")?;
-    Ok(aws.write_instance(&instance, &write).await?)
+    Ok(writer.write_instance(&instance, &write).await?)
 }
 
 pub async fn demo(context: &Context) -> Result<Exit> {
@@ -46,7 +46,9 @@ pub async fn demo(context: &Context) -> Result<Exit> {
     let (console, sandbox) = (&context.console, Sandbox::new(1));
     let pump = stage::set(&sandbox, console).without_schedules();
     let someone = stage::engine(&sandbox.sdk_config(OPERATOR), Box::new(|_| {}));
-    let (aws, developer) = (someone.aws(), role_arn("dev"));
+    let (clients, developer) =
+        (&Clients::new(&sandbox.sdk_config(OPERATOR), someone.settings(), 0), role_arn("dev"));
+    let entry = EntryAddress::new("prod", &developer, None);
     let watch = async || {
         ensure!(pump.run_until_quiet(Duration::from_secs(3600)).await, "the function never came to rest");
         Ok(())
@@ -62,20 +64,21 @@ pub async fn demo(context: &Context) -> Result<Exit> {
     introduce(console);
 
     scene(console, "1. Someone turns off a database's termination protection.");
-    tamper(aws, DATABASE, InstanceWrite::Set(Field::DisableApiTermination, Some(Value::Bool(false)))).await?;
+    tamper(clients, DATABASE, InstanceWrite::Set(Field::DisableApiTermination, Some(Value::Bool(false))))
+        .await?;
     watch().await?;
 
     scene(console, "2. They open a web server to the world, and delete its Owner tag.");
-    tamper(aws, WEB, InstanceWrite::Groups(vec![WEB_GROUP.into(), OPEN_GROUP.into()])).await?;
-    tamper(aws, WEB, InstanceWrite::DeleteTags(vec!["Owner".into()])).await?;
+    tamper(clients, WEB, InstanceWrite::Groups(vec![WEB_GROUP.into(), OPEN_GROUP.into()])).await?;
+    tamper(clients, WEB, InstanceWrite::DeleteTags(vec!["Owner".into()])).await?;
     watch().await?;
 
     scene(console, "3. They make the developers admins of the cluster.");
-    aws.write_entry("prod", &developer, &EntryWrite::Associate(ADMIN.into(), Scope::Cluster)).await?;
+    clients.writer.write_entry(&entry, &EntryWrite::Associate(ADMIN.into(), Scope::Cluster)).await?;
     watch().await?;
 
     scene(console, "4. They delete the developers' access entry.");
-    aws.write_entry("prod", &developer, &EntryWrite::Delete).await?;
+    clients.writer.write_entry(&entry, &EntryWrite::Delete).await?;
     watch().await?;
 
     scene(
@@ -92,13 +95,15 @@ pub async fn demo(context: &Context) -> Result<Exit> {
         "6. The web server's document asks for a larger type, and allows the restart that it takes.",
     );
     let (place, text) = DOCUMENTS[1];
-    aws.put_parameter(
-        &format!("{PREFIX}/{place}"),
-        &text.replace("t3.micro", "t3.large"),
-        &Sealing::Plain,
-        true,
-    )
-    .await?;
+    clients
+        .hub
+        .put_parameter(
+            &format!("{PREFIX}/{place}"),
+            &text.replace("t3.micro", "t3.large"),
+            &Sealing::Plain,
+            true,
+        )
+        .await?;
     watch().await?;
 
     scene(console, "7. What is left? To cause drift yourself, run `undrift sandbox`.");

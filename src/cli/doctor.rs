@@ -51,10 +51,12 @@ pub async fn doctor(context: &Context, args: args::Doctor) -> Result<Exit> {
         checks.push(("rules", Ok(rules(&session).await)));
     }
     if let Some(queue) = &settings.dead_letter_url {
-        checks
-            .push(("dead letters", aws.queue_length(queue).await.map(|length| dead_letters(queue, length))));
+        checks.push((
+            "dead letters",
+            session.hub().queue_length(queue).await.map(|length| dead_letters(queue, length)),
+        ));
     }
-    if aws.has_table() {
+    if session.hub().has_table() {
         match session.engine.vitals().await {
             Ok(vitals) => {
                 checks.extend(ledger(&vitals, settings, aws.now()).map(|(name, found)| (name, Ok(found))));

@@ -18,8 +18,8 @@ pub struct KeyProblem {
 /// Returns the documents that the operator cannot decrypt, and those under a key that the stack does
 /// not let the function use.
 pub async fn key_problems(session: &Session) -> Result<Vec<KeyProblem>, Failure> {
-    let (aws, prefix) = (session.aws(), session.prefix());
-    let parameters = aws.each_parameter_under(prefix).await?;
+    let (hub, prefix) = (session.hub(), session.prefix());
+    let parameters = hub.each_parameter_under(prefix).await?;
     let settings_name = format!("{prefix}/{}", Settings::PARAMETER);
     let settings = parameters.iter().flatten().find(|parameter| parameter.name == settings_name);
     let settings: Value = settings.and_then(|it| serde_json::from_str(&it.text).ok()).unwrap_or_default();
@@ -34,7 +34,7 @@ pub async fn key_problems(session: &Session) -> Result<Vec<KeyProblem>, Failure>
             Err(Undecrypted { name, failure, .. }) => (name, Some(&failure.detail)),
         };
         if Place::of(prefix, name).is_some() {
-            let key = aws.key_of(name).await?.unwrap_or_else(|| DEFAULT_KEY.into());
+            let key = hub.key_of(name).await?.unwrap_or_else(|| DEFAULT_KEY.into());
             problems.extend(judge(name, &key, allowed, refusal));
         }
     }

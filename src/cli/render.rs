@@ -10,6 +10,7 @@ use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW, count, some_
 use crate::aws::Failure;
 use crate::engine::Checked;
 use crate::model::{Change, Field, Outcome, Path, Reason, ResourceReport, Shape, Status, Target};
+use strum::VariantArray;
 
 /// A longer path pushes only its own value to the right.
 const WIDEST_PATH: usize = 48;
@@ -199,7 +200,7 @@ pub fn summary(title: &str, resources: &[ResourceReport]) -> Page {
         let parts = parts.into_iter().filter(|(number, _)| *number > 0);
         Vec::from_iter(parts.map(|(number, word)| format!("{number} {word}"))).join(", ")
     };
-    let changes = Outcome::ALL.iter().map(|&outcome| {
+    let changes = Outcome::VARIANTS.iter().map(|&outcome| {
         let number = resources.iter().flat_map(|resource| &resource.changes).filter(|c| c.outcome == outcome);
         (number.count(), if outcome == Outcome::Planned { "to correct".into() } else { outcome.to_string() })
     });
@@ -207,7 +208,7 @@ pub fn summary(title: &str, resources: &[ResourceReport]) -> Page {
         resource.error.is_some() || !matches!(resource.target, Target::Parameter(_))
     };
     let counted = Vec::from_iter(resources.iter().filter(is_counted));
-    let statuses = Status::ALL.iter().map(|&status| {
+    let statuses = Status::VARIANTS.iter().map(|&status| {
         let number = counted.iter().filter(|resource| resource.status == status).count();
         (number, status.to_string().replace('-', " "))
     });

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::args::Global;
 use super::console::Console;
 use super::render;
-use crate::aws::{Api, Aws, Failure, Fault, Profile, SdkConfig, SignIn, operator_config};
+use crate::aws::{Api, Aws, Clients, Failure, Fault, Hub, Profile, SdkConfig, SignIn, operator_config};
 use crate::engine::{Checked, Engine, Log, Options, Setup};
 use crate::model::{Report, Settings, Target};
 
@@ -75,9 +75,9 @@ impl Context {
         }
 
         let name = format!("{}/{}", local.prefix, Settings::PARAMETER);
-        let aws = Aws::new(&config, &Settings { call_timeout: SIGN_IN, ..local }, 0);
+        let Clients { aws, hub, .. } = Clients::new(&config, &Settings { call_timeout: SIGN_IN, ..local }, 0);
         let (account, operator) = aws.caller().await?;
-        let parameter = aws.parameters(std::slice::from_ref(&name)).await?.pop();
+        let parameter = hub.parameters(std::slice::from_ref(&name)).await?.pop();
         let stack = parameter.map(|parameter| stack_variables(&parameter.text)).transpose();
         let unusable = || format!("the stack's settings in {name} cannot be used");
         let stack = stack.with_context(unusable)?;
@@ -195,6 +195,10 @@ impl Session {
         self.engine.aws()
     }
 
+    pub fn hub(&self) -> &Hub {
+        self.engine.hub()
+    }
+
     pub fn prefix(&self) -> &str {
         &self.engine.settings().prefix
     }
@@ -205,7 +209,7 @@ impl Session {
     }
 
     pub fn need_table(&self, what: &str) -> Result<()> {
-        ensure!(self.aws().has_table(), "{what} needs the stack's table, and {}", self.no_stack());
+        ensure!(self.hub().has_table(), "{what} needs the stack's table, and {}", self.no_stack());
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use super::edits::Edit;
 use super::order::{Fleet, Order, bridged, order};
 use super::page::count;
 use super::session::Session;
-use crate::aws::{Aws, Failure, Parameter, Sealing};
+use crate::aws::{Failure, Hub, Parameter, Sealing};
 use crate::declare::{Documents, Place, Selector, from_stored, to_stored};
 use crate::model::Settings;
 
@@ -33,7 +33,7 @@ impl Store {
     pub async fn read(session: &Session) -> Result<Self, Failure> {
         let prefix = session.prefix();
         let mut store = Self { prefix: prefix.into(), parameters: BTreeMap::new(), strays: Vec::new() };
-        for parameter in session.aws().parameters_under(prefix).await? {
+        for parameter in session.hub().parameters_under(prefix).await? {
             if Place::of(prefix, &parameter.name).is_some() {
                 store.parameters.insert(parameter.name.clone(), parameter);
             } else if parameter.name != format!("{prefix}/{}", Settings::PARAMETER) {
@@ -90,10 +90,10 @@ impl Store {
 
     /// Makes the writes, and stops at a document that someone else has changed since it was read.
     pub async fn write(&self, session: &Session, console: &Console, order: &Order) -> Result<()> {
-        let (aws, writes) = (session.aws(), &order.writes);
+        let (hub, writes) = (session.hub(), &order.writes);
         let names = Vec::from_iter(BTreeSet::from_iter(writes.iter().map(|edit| edit.name.clone())));
         let current =
-            BTreeMap::from_iter(aws.parameters(&names).await?.into_iter().map(|now| (now.name.clone(), now)));
+            BTreeMap::from_iter(hub.parameters(&names).await?.into_iter().map(|now| (now.name.clone(), now)));
         for name in &names {
             let [now, then] = [&current, &self.parameters].map(|all| all.get(name).map(|one| &one.text));
             ensure!(
@@ -104,7 +104,7 @@ impl Store {
         let mut sealings = BTreeMap::new();
         for Edit { name, secure, .. } in writes.iter().filter(|edit| edit.new.is_some()) {
             let sealing = match current.get(bridged(name)) {
-                Some(parameter) => aws.sealing(parameter).await?,
+                Some(parameter) => hub.sealing(parameter).await?,
                 None if *secure => Sealing::Secure(None),
                 None => Sealing::Plain,
             };
@@ -117,8 +117,8 @@ impl Store {
                 tokio::time::sleep(BETWEEN_WRITES).await;
             }
             let result = match &edit.new {
-                Some(text) => self.put(aws, &edit.name, &to_stored(text), &sealings[&edit.name]).await,
-                None => self.delete(aws, &edit.name).await,
+                Some(text) => self.put(hub, &edit.name, &to_stored(text), &sealings[&edit.name]).await,
+                None => self.delete(hub, &edit.name).await,
             };
             let all = count(writes.len(), "write");
             result.with_context(|| format!("it stopped after {done} of {all}, and can be run again"))?;
@@ -129,24 +129,24 @@ impl Store {
 
     /// Reads a stored document again, fails if its text has changed, and returns its version.
     /// Returns `None`, reading nothing, for a document that was not stored when the command began.
-    async fn unchanged_version(&self, aws: &Aws, name: &str) -> Result<Option<i64>> {
+    async fn unchanged_version(&self, hub: &Hub, name: &str) -> Result<Option<i64>> {
         let Some(then) = self.parameters.get(name) else { return Ok(None) };
-        match aws.parameters(&[name.into()]).await?.pop() {
+        match hub.parameters(&[name.into()]).await?.pop() {
             Some(now) if now.text == then.text => Ok(Some(now.version)),
             _ => bail!("{name} has changed meanwhile, and that change is kept"),
         }
     }
 
-    async fn delete(&self, aws: &Aws, name: &str) -> Result<()> {
-        self.unchanged_version(aws, name).await?;
-        Ok(aws.delete_parameter(name).await?)
+    async fn delete(&self, hub: &Hub, name: &str) -> Result<()> {
+        self.unchanged_version(hub, name).await?;
+        Ok(hub.delete_parameter(name).await?)
     }
 
     /// Parameter Store has no conditional overwrite, and its reads lag. But it numbers the versions, so
     /// a number that was skipped shows that another write came between, which is then put back.
-    async fn put(&self, aws: &Aws, name: &str, text: &str, sealing: &Sealing) -> Result<()> {
-        let read = self.unchanged_version(aws, name).await?;
-        let written = aws.put_parameter(name, text, sealing, read.is_some()).await?;
+    async fn put(&self, hub: &Hub, name: &str, text: &str, sealing: &Sealing) -> Result<()> {
+        let read = self.unchanged_version(hub, name).await?;
+        let written = hub.put_parameter(name, text, sealing, read.is_some()).await?;
         let Some(read) = read else { return Ok(()) };
         ensure!(written > read, "{name} was deleted meanwhile, and this command has stored it again");
         for skipped in (read + 1..written).rev() {
@@ -155,14 +155,14 @@ impl Store {
                     "{name} may have changed meanwhile: look at its version {skipped}, which was replaced"
                 )
             };
-            let other = version(aws, name, skipped).await.with_context(unknown)?;
+            let other = version(hub, name, skipped).await.with_context(unknown)?;
             // The same text is ours, from an attempt whose reply was lost.
             if other.text == text {
                 continue;
             } else if other.text == self.parameters[name].text {
                 break;
             }
-            aws.put_parameter(name, &other.text, sealing, true).await.with_context(unknown)?;
+            hub.put_parameter(name, &other.text, sealing, true).await.with_context(unknown)?;
             bail!(
                 "{name} has changed meanwhile, and that change was replaced for a moment and then put back"
             );
@@ -172,9 +172,9 @@ impl Store {
 }
 
 /// Reads a version that is known to exist, and waits for reads to show it.
-async fn version(aws: &Aws, name: &str, number: i64) -> Result<Parameter> {
+async fn version(hub: &Hub, name: &str, number: i64) -> Result<Parameter> {
     for _ in 0..VERSION_READS {
-        if let Some(found) = aws.parameters(&[format!("{name}:{number}")]).await?.pop() {
+        if let Some(found) = hub.parameters(&[format!("{name}:{number}")]).await?.pop() {
             return Ok(found);
         }
         tokio::time::sleep(BETWEEN_VERSION_READS).await;

@@ -1,6 +1,5 @@
-//! What the function does with one invocation.
+//! What the Lambda function does with one invocation.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent, SqsMessage};
@@ -9,116 +8,127 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::intake::{Intake, receives};
-use super::job::Ask;
-use super::ledger::{Pulse, pulse_key};
-use super::run::{Done, Run};
-use super::{Engine, Options};
-use crate::aws::{Aws, Item, Pace};
+use super::intake::batch::{Intake, Work, receive_count};
+use super::pipeline::{Pipeline, Results};
+use super::scan::{coverage, progress, shard};
+use super::setup::Engine;
+use super::tick::tick;
+use crate::aws::{Hub, Item, Pace};
+use crate::ledger::items::Pulse;
+use crate::ledger::job::Lane;
+use crate::ledger::keys;
+use crate::ledger::request::Request;
+use crate::reconcile::context::{Caller, Context};
+use crate::reconcile::options::Options;
 
-/// Kept back from work, for reporting it and handing on the rest.
+/// Checks stop this long before Lambda's deadline, which leaves time to report them and queue the rest.
 const RESERVE: Duration = Duration::from_secs(15);
 
 impl Engine {
-    /// Answers an SQS batch with its failed messages, and any other event with a report.
+    /// Answers an SQS batch with the messages that failed, and any other event with a report.
     pub async fn handle(&self, payload: Value, deadline: Timestamp) -> Result<Value, String> {
-        self.looks.begin(self.aws.now());
-        if payload["Records"][0]["eventSource"] != "aws:sqs" {
-            let mut intake = Intake::default();
-            self.take_in(&payload, 0, None, &mut intake)?;
-            let done = self.serve(intake, deadline).await;
-            return Ok(json!(self.report(done.checked.into_iter().map(|checked| checked.report))));
-        }
-
-        let batch = SqsEvent::deserialize(payload)
-            .map_err(|error| format!("the SQS batch is unreadable: {error}"))?;
-        let mut intake = Intake { queued: true, ..Intake::default() };
-        let mut unreadable = BTreeSet::new();
-        for (position, message) in batch.records.iter().enumerate() {
-            let body = serde_json::from_str(message.body.as_deref().unwrap_or_default())
-                .map_err(|error| error.to_string());
-            if let Err(error) =
-                body.and_then(|body| self.take_in(&body, position, Some(message), &mut intake))
-            {
-                self.say(
-                    "ERROR",
-                    "a message is unreadable",
-                    json!({"messageId": message.message_id, "error": error}),
-                );
-                unreadable.insert(position);
+        self.recent.begin_invocation(self.now());
+        let mut intake = Intake::new(&self.deployment, &self.recent, self.now());
+        let handling = async {
+            if payload["Records"][0]["eventSource"] != "aws:sqs" {
+                intake.add(&payload, 0, None)?;
+                let results = self.run(intake.work, Caller::Direct, deadline).await;
+                return Ok(json!(self.report(results.checked.into_iter().map(|checked| checked.report))));
             }
-        }
-        let failed = self.serve(intake, deadline).await.failed;
-        join_all(failed.iter().map(|&position| self.hasten(&batch.records[position], deadline))).await;
-
-        let mut response = SqsBatchResponse::default();
-        for &position in failed.union(&unreadable) {
-            response.add_failure(batch.records[position].message_id.clone().unwrap_or_default());
-        }
-        Ok(json!(response))
-    }
-
-    async fn serve(&self, intake: Intake, deadline: Timestamp) -> Done {
-        let Intake { queued, has_events, hop, mut asks, shards, ticks } = intake;
-        let options = Options::default();
-        // One for all its runs, or each would eat into what the last had kept back.
-        let reserve = RESERVE.min(self.aws.until(deadline).time_left() / 4);
-        let begin = |pace| Run::for_function(self, &options, (deadline, reserve), pace, hop, queued);
-
-        let run = begin(Pace::Urgent);
-        if !ticks.is_empty() {
-            asks.extend(run.tick(&ticks).await);
-        }
-        let (wide, narrow): (Vec<_>, _) = Ask::merge(asks).into_iter().partition(|ask| run.is_wide(ask));
-        run.work(narrow).await;
-        let mut shards =
-            Vec::from_iter(shards.into_iter().map(|(position, shard)| ([position].into(), shard)));
-        for ask in wide {
-            shards.extend(run.campaign_for(ask).await);
-        }
-        let closing = self.aws.until(deadline - Duration::from_secs(2)).paced(Pace::Urgent);
-        if shards.is_empty() {
-            // Reporting draws on no bucket, so the calls are paid for meanwhile. These two take turns,
-            // since after a cold start each call at once costs a TLS handshake.
-            let upkeep = async {
-                self.pulse(has_events, &closing).await;
-                closing.settle().await;
-            };
-            return tokio::join!(run.finish(), upkeep).0;
-        }
-
-        let (mut done, ()) = tokio::join!(run.finish(), self.pulse(has_events, &closing));
-        shards.sort_by_key(|(_, shard)| !shard.urgent);
-        for (messages, shard) in shards {
-            let pace = if shard.urgent { Pace::Urgent } else { Pace::Patient };
-            done.join(begin(pace).run_shard(shard, &messages).await);
-        }
-        closing.settle().await;
-        done
-    }
-
-    /// Lets `doctor` tell a quiet account from a broken rule.
-    async fn pulse(&self, has_events: bool, aws: &Aws) {
-        let now = self.aws.now();
-        if has_events && now >= self.pulsed.get() + Duration::from_secs(300) {
-            self.pulsed.set(now);
-            // It is only a sign of life, and the next one will do as well.
-            let _ = aws.append(&pulse_key(), &Pulse { event: Some(now) }, Pulse::KEPT_DAYS).await;
-        }
-    }
-
-    /// Has a failed message come back in seconds, not after the queue's visibility timeout.
-    async fn hasten(&self, message: &SqsMessage, deadline: Timestamp) {
-        let name = message.event_source_arn.as_deref().and_then(|arn| arn.rsplit(':').next());
-        let mut queues = [&self.settings.queue_url, &self.settings.sweep_queue_url].into_iter().flatten();
-        let Some((queue, receipt)) =
-            queues.find(|url| url.rsplit('/').next() == name).zip(message.receipt_handle.as_ref())
-        else {
-            return;
+            let batch = SqsEvent::deserialize(payload)
+                .map_err(|error| format!("the SQS batch is unreadable: {error}"))?;
+            let unreadable = intake.add_batch(&batch.records);
+            let failed = self.run(intake.work, Caller::Queue, deadline).await.failed;
+            join_all(failed.iter().map(|&position| self.retry_soon(&batch.records[position], deadline)))
+                .await;
+            let mut response = SqsBatchResponse::default();
+            for &position in failed.union(&unreadable) {
+                response.add_failure(batch.records[position].message_id.clone().unwrap_or_default());
+            }
+            Ok(json!(response))
         };
-        // 5 s, 15 s, 45 s and so on up to 15 minutes: the template's eight tries span most of an hour.
-        let delay = Duration::from_secs((5 * 3u64.pow(receives(message).clamp(1, 6) - 1)).min(900));
-        // If this fails, the message still comes back.
-        let _ = self.aws.until(deadline - Duration::from_millis(500)).redeliver(queue, receipt, delay).await;
+        self.logger.scope(handling).await
+    }
+
+    /// Checks the resources that events name, and then runs any shards of scans.
+    async fn run(&self, work: Work, caller: Caller, deadline: Timestamp) -> Results {
+        let Work { has_events, hop, mut requests, mut shards, ticks } = work;
+        let options = Options::default();
+        // This is worked out once. Otherwise each shard would use part of what the last one kept back.
+        let reserve = RESERVE.min(self.clients.aws.until(deadline).time_left() / 4);
+        let context = |lane| {
+            let pace = if lane == Lane::Event { Pace::Urgent } else { Pace::Patient };
+            let mut cx = Context::new(&self.deployment, &self.clients.paced(pace), &options, caller);
+            cx.hop = hop;
+            cx.until(deadline, reserve)
+        };
+
+        let cx = context(Lane::Event);
+        let pipeline = Pipeline::new(&cx, &self.recent);
+        if !ticks.is_empty() {
+            requests.extend(tick(&pipeline, &ticks).await);
+        }
+        let (scans, requests): (Vec<_>, _) =
+            Request::merge(requests).into_iter().partition(|request| coverage::needs_scan(&cx, request));
+        pipeline.check(requests).await;
+        for request in scans {
+            let messages = request.messages.clone();
+            shards.extend(progress::begin(&pipeline, request).await.map(|shard| (shard, messages)));
+        }
+
+        let closing = self.clients.paced(Pace::Urgent).until(deadline - Duration::from_secs(2));
+        // These two run one after the other, because after a cold start each concurrent call costs a TLS
+        // handshake. Reporting uses no paced API, so the calls made so far can be paid for meanwhile.
+        let upkeep = async {
+            if has_events {
+                self.pulse(&closing.hub).await;
+            }
+            if shards.is_empty() {
+                closing.aws.settle().await;
+            }
+        };
+        let (mut results, ()) = tokio::join!(pipeline.finish(), upkeep);
+        if shards.is_empty() {
+            return results;
+        }
+
+        shards.sort_by_key(|(shard, _)| shard.lane != Lane::Event);
+        for (shard, messages) in shards {
+            let mut cx = context(shard.lane);
+            cx.scan = Some((shard.scan.clone(), shard.spent));
+            let Results { checked, failed } =
+                shard::run(Pipeline::new(&cx, &self.recent), shard, &messages).await;
+            results.checked.extend(checked);
+            results.failed.extend(failed);
+        }
+        closing.aws.settle().await;
+        results
+    }
+
+    /// Notes in the table, at most every five minutes, that events are arriving.
+    async fn pulse(&self, hub: &Hub) {
+        let now = self.now();
+        if now >= self.pulsed.get() + Duration::from_secs(300) {
+            self.pulsed.set(now);
+            // If this fails, the next one serves as well.
+            let _ = hub.append(&keys::pulse(), &Pulse { event: Some(now) }, Pulse::KEPT_DAYS).await;
+        }
+    }
+
+    /// Makes SQS deliver a failed message again in seconds, and not after the queue's visibility timeout.
+    async fn retry_soon(&self, message: &SqsMessage, deadline: Timestamp) {
+        let name = message.event_source_arn.as_deref().and_then(|arn| arn.rsplit(':').next());
+        let mut queues = [&self.settings().queue_url, &self.settings().sweep_queue_url].into_iter().flatten();
+        let queue = queues.find(|url| url.rsplit('/').next() == name);
+        let Some((queue, receipt)) = queue.zip(message.receipt_handle.as_ref()) else { return };
+        // 5 s, 15 s, 45 s and so on up to 15 minutes, so that the template's eight tries span 40 minutes.
+        let delay = Duration::from_secs((5 * 3u64.pow(receive_count(message).clamp(1, 6) - 1)).min(900));
+        // If this fails, the message still comes back after the visibility timeout.
+        let _ = self
+            .clients
+            .hub
+            .until(deadline - Duration::from_millis(500))
+            .redeliver(queue, receipt, delay)
+            .await;
     }
 }

@@ -2,7 +2,8 @@
 
 use super::Value;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// A scan lists the kinds in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
 pub enum Kind {
     Instance,
     Entry,

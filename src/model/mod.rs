@@ -26,7 +26,7 @@ pub use path::{Path, PathError, Pattern};
 pub use report::{Change, Outcome, Reason, Report, ResourceReport, Status};
 pub use settings::{Settings, SettingsError};
 pub use spelling::key_meant;
-pub use target::{Cause, Target, TargetError, Trigger};
+pub use target::{Cause, Location, Target, TargetError, Trigger};
 pub use text::{clock, closest, digest, is_invisible, is_parameter_char, printable, printable_json};
 pub use value::{Scope, Secret, State, Tags, Value};
 pub use write::{EntryWrite, InstanceWrite};

@@ -1,9 +1,8 @@
 //! What undrift found and did. The JSON of these types is a public format.
 
-use std::fmt;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
 
 use super::Target;
 
@@ -47,78 +46,73 @@ pub struct Change {
     pub message: Option<String>,
 }
 
-/// An enum whose variants each have one stable word, in JSON and in text.
-macro_rules! words {
-    ($name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        pub enum $name {
-            $($(#[$doc])* #[serde(rename = $word)] $variant,)*
-        }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $word,)* })
-            }
-        }
-    };
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Status {
+    InSync,
+    Corrected,
+    /// Some drift remains.
+    Drifted,
+    Unmanaged,
+    Gone,
+    Invalid,
+    Failed,
 }
 
-words!(Status {
-    InSync = "in-sync",
-    Corrected = "corrected",
-    /// Some drift remains.
-    Drifted = "drifted",
-    Unmanaged = "unmanaged",
-    Gone = "gone",
-    Invalid = "invalid",
-    Failed = "failed",
-});
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Outcome {
+    Planned,
+    Corrected,
+    Held,
+    Failed,
+}
 
-words!(Outcome {
-    Planned = "planned",
-    Corrected = "corrected",
-    Held = "held",
-    Failed = "failed",
-});
-
-words!(Reason {
-    ReportMode = "report-mode",
-    NeedsStop = "needs-stop",
-    UntrustedTag = "untrusted-tag",
-    Conflict = "conflict",
-    Bootstrapping = "bootstrapping",
-    Paused = "paused",
-    Fight = "fight",
-    NotConverging = "not-converging",
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Reason {
+    ReportMode,
+    NeedsStop,
+    UntrustedTag,
+    Conflict,
+    Bootstrapping,
+    Paused,
+    Fight,
+    NotConverging,
     /// Just written, and reads may still show the old value.
-    Settling = "settling",
-    Limit = "limit",
-    Immutable = "immutable",
-    Unsupported = "unsupported",
+    Settling,
+    Limit,
+    Immutable,
+    Unsupported,
     /// A security group's name matches no group.
-    Unresolved = "unresolved",
-    Lockout = "lockout",
-    RequiredTag = "required-tag",
-    Undeclared = "undeclared",
-    Grace = "grace",
+    Unresolved,
+    Lockout,
+    RequiredTag,
+    Undeclared,
+    Grace,
     /// Another writer has the cluster, or another instance is restarting.
-    Busy = "busy",
-    Restarting = "restarting",
-    RestartTried = "restart-tried",
-    RestartsHalted = "restarts-halted",
-    NoTable = "no-table",
-    LedgerUnavailable = "ledger-unavailable",
+    Busy,
+    Restarting,
+    RestartTried,
+    RestartsHalted,
+    NoTable,
+    LedgerUnavailable,
     /// It appeared after the plan that the operator agreed to.
-    NotApproved = "not-approved",
-    PrincipalMissing = "principal-missing",
-    PrincipalRecreated = "principal-recreated",
-    PathMismatch = "path-mismatch",
-    Denied = "denied",
-    Refused = "refused",
+    NotApproved,
+    PrincipalMissing,
+    PrincipalRecreated,
+    PathMismatch,
+    Denied,
+    Refused,
     /// Throttled, timed out, or a fault of the service's.
-    Unavailable = "unavailable",
-});
+    Unavailable,
+}

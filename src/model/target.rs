@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Principal, is_parameter_char};
+use super::{Kind, Principal, is_parameter_char};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -27,9 +27,40 @@ pub enum Target {
 }
 
 impl Target {
-    /// Whether it is one instance or one access entry.
+    /// Returns the kind of resource that the target is or leads to. A document or a sweep may cover any kind.
+    pub fn kind(&self) -> Option<Kind> {
+        match self {
+            Self::Instance(_) | Self::Interface(_) | Self::Association(_) => Some(Kind::Instance),
+            Self::Cluster(_) | Self::Entry { .. } => Some(Kind::Entry),
+            Self::Parameter(_) | Self::Sweep => None,
+        }
+    }
+
+    /// Returns whether the target is exactly one resource.
     pub fn is_resource(&self) -> bool {
-        matches!(self, Self::Instance(_) | Self::Entry { .. })
+        match self {
+            Self::Instance(_) | Self::Entry { .. } => true,
+            Self::Cluster(_)
+            | Self::Interface(_)
+            | Self::Association(_)
+            | Self::Parameter(_)
+            | Self::Sweep => false,
+        }
+    }
+
+    /// Returns the value of a finding's `resource` attribute.
+    pub fn resource_type(&self) -> &'static str {
+        match self {
+            Self::Instance(_) | Self::Interface(_) | Self::Association(_) => "instance",
+            Self::Entry { .. } => "access-entry",
+            Self::Cluster(_) => "cluster",
+            Self::Parameter(_) => "document",
+            Self::Sweep => "account",
+        }
+    }
+
+    pub fn principal(&self) -> Option<&str> {
+        if let Self::Entry { principal, .. } = self { Some(principal) } else { None }
     }
 
     pub fn cluster(&self) -> Option<&str> {
@@ -104,6 +135,13 @@ impl TryFrom<String> for Target {
     fn try_from(text: String) -> Result<Self, TargetError> {
         text.parse()
     }
+}
+
+/// The account and Region that a resource is in.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    pub account: String,
+    pub region: String,
 }
 
 /// What an event says of itself. None of it is taken as the resource's state.

@@ -7,6 +7,7 @@ use aws_sdk_ec2::types::Tag;
 use insta::assert_snapshot;
 use jiff::Timestamp;
 use serde_json::Value;
+use strum::VariantArray;
 use undrift::engine::Past;
 use undrift::model::Reason;
 use undrift::sandbox::{
@@ -310,7 +311,7 @@ async fn history_is_read_by_time_and_kept_for_as_long_as_the_stack_says() {
 
 #[test]
 fn the_page_says_what_to_do_about_each_reason_and_each_alarm() {
-    assert_eq!(documented("Reasons"), Reason::ALL.iter().map(ToString::to_string).collect());
+    assert_eq!(documented("Reasons"), Reason::VARIANTS.iter().map(ToString::to_string).collect());
     let resources = Stack::template()["Resources"].as_object().unwrap();
     let alarms = resources.iter().filter(|(_, resource)| resource["Type"] == "AWS::CloudWatch::Alarm");
     assert_eq!(documented("Alarms"), alarms.map(|(name, _)| name.clone()).collect());

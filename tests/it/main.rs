@@ -19,6 +19,7 @@ mod sandbox;
 mod scale;
 mod shorthand;
 mod simulation;
+mod structure;
 mod template;
 mod upgrade;
 mod world;

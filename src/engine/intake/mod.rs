@@ -1,0 +1,4 @@
+//! Turns an invocation's events and messages into requests and jobs.
+
+pub mod batch;
+pub mod recent;

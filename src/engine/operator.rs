@@ -1,0 +1,171 @@
+//! What the CLI asks of the engine. All but `check` needs the stack's table.
+
+use jiff::Timestamp;
+
+use super::pipeline::{Checked, Pipeline};
+use super::scan::{coverage, listing};
+use super::schedule::transport;
+use super::setup::Engine;
+use crate::aws::{Api, Failure, Fault, Key, Rows, Stored, Unreadable};
+use crate::batch::attempt_all;
+use crate::ledger::history::{self, Past};
+use crate::ledger::items::{Pulse, Sweeps};
+use crate::ledger::job::{Job, Lane, Listing, ScheduledJob, Shard};
+use crate::ledger::keys::{self, HISTORY, RESTART_LINE, WAITS};
+use crate::ledger::request::Request;
+use crate::ledger::scan::CHANGE;
+use crate::model::Target;
+use crate::plan::{Pause, Pauses, Restarts};
+use crate::reconcile::check::Check;
+use crate::reconcile::context::{Caller, Context};
+use crate::reconcile::options::Options;
+
+/// The table's items that describe the whole stack.
+#[derive(Debug, Clone)]
+pub struct Vitals {
+    pub pauses: Pauses,
+    pub restarts: Restarts,
+    pub sweeps: Sweeps,
+    pub pulse: Pulse,
+}
+
+/// What `resume` ended.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Resumed {
+    pub pauses: Vec<Target>,
+    pub was_halted: bool,
+}
+
+fn pauses_in(rows: &Rows) -> Stored<Pauses> {
+    rows.get_or(&keys::pauses(), |unreadable| Pauses::of_unreadable_item(&unreadable.cause))
+}
+
+impl Engine {
+    /// Checks `targets` to the end, however long that takes. [`Target::Sweep`] stands for everything.
+    pub async fn check(&self, targets: &[Target], options: &Options<'_>) -> Vec<Checked> {
+        let cx = Context::new(&self.deployment, &self.clients, options, Caller::Operator);
+        let pipeline = Pipeline::new(&cx, &self.recent);
+        let (scans, requests): (Vec<_>, _) =
+            targets.iter().cloned().map(Request::new).partition(|request| coverage::needs_scan(&cx, request));
+        let checking = async {
+            cx.is_listing.set(true);
+            for mut listing in scans.into_iter().map(Listing::of) {
+                if let Err(failure) = listing::run(&pipeline, &mut listing, None).await {
+                    cx.finish(Check::unreadable(listing.of, &failure));
+                }
+                pipeline.conclude().await;
+            }
+            cx.is_listing.set(false);
+            pipeline.check(requests).await;
+            pipeline.finish().await.checked
+        };
+        let mut checked = self.logger.scope(checking).await;
+        checked.sort_by(|a, b| a.report.target.cmp(&b.report.target));
+        // A target may be named and also lie within another. Its first check is the one that wrote.
+        checked.dedup_by(|later, first| later.report.target == first.report.target);
+        checked
+    }
+
+    /// An unreadable record of sweeps or events counts as empty here. [`Self::unreadable_items`] names it.
+    pub async fn vitals(&self) -> Result<Vitals, Failure> {
+        let rows =
+            self.hub().read(vec![keys::pauses(), keys::restarts(), keys::sweeps(), keys::pulse()]).await?;
+        let mut pauses = pauses_in(&rows).data;
+        pauses.drop_ended(self.now());
+        Ok(Vitals {
+            pauses,
+            restarts: rows.get(&keys::restarts())?.data,
+            sweeps: rows.get(&keys::sweeps()).unwrap_or_default().data,
+            pulse: rows.get(&keys::pulse()).unwrap_or_default().data,
+        })
+    }
+
+    /// Returns the pauses in force. It reads no other item, so that none can stand in the way of a pause.
+    pub async fn pauses(&self) -> Result<Pauses, Failure> {
+        let mut pauses = pauses_in(&self.hub().read(vec![keys::pauses()]).await?).data;
+        pauses.drop_ended(self.now());
+        Ok(pauses)
+    }
+
+    /// [`Target::Sweep`] pauses everything.
+    pub async fn pause(&self, target: &Target, until: Timestamp, reason: &str) -> Result<(), Failure> {
+        let by = self.deployment.operator.clone().unwrap_or_else(|| "an operator".into());
+        let pause = Pause { until, reason: reason.into(), by };
+        if self.change_pauses(|pauses| pauses.add(target, pause.clone())).await? {
+            return Ok(());
+        }
+        let message = "the table has no room for another pause: end some, or use `undrift pause --all`";
+        Err(Failure::new(Api::PutItem, Fault::Refused, message))
+    }
+
+    /// Ends the target's pause, and has the function check it. [`Target::Sweep`] ends every pause, and
+    /// also resumes restarts.
+    pub async fn resume(&self, target: &Target) -> Result<Resumed, Failure> {
+        let pauses = self.change_pauses(|pauses| pauses.take(target).known.into_keys().collect()).await?;
+        let was_halted = *target == Target::Sweep && self.resume_restarts().await?;
+        self.request_check(target).await?;
+        Ok(Resumed { pauses, was_halted })
+    }
+
+    /// Lets restarts go on after one has failed. Returns whether they were halted.
+    pub async fn resume_restarts(&self) -> Result<bool, Failure> {
+        let mut restarts = self.hub().read_one::<Restarts>(&keys::restarts()).await?;
+        let resume = |restarts: &mut Restarts| {
+            restarts.resumed = Some(self.now());
+            restarts.halted.take().is_some()
+        };
+        self.hub().update(&keys::restarts(), &mut restarts, resume).await
+    }
+
+    /// Queues a check of `target`, if there is a queue. A check of everything does not wait for a running sweep.
+    pub async fn request_check(&self, target: &Target) -> Result<(), Failure> {
+        let (options, request) = (Options::default(), Request::new(target.clone()));
+        let cx = Context::new(&self.deployment, &self.clients, &options, Caller::Operator);
+        let job = if *target == Target::Sweep {
+            let scan = format!("{CHANGE}{}", cx.aws.nonce());
+            Job::Shard(Box::new(Shard { scan, listing: Some(Listing::of(request)), ..Shard::default() }))
+        } else {
+            Job::Check { requests: vec![request] }
+        };
+        let job = ScheduledJob { due: self.now(), lane: Lane::of(target), job };
+        transport::send(&cx, Vec::from_iter(cx.has_queue().then_some(job))).await
+    }
+
+    async fn change_pauses<R>(&self, change: impl Fn(&mut Pauses) -> R) -> Result<R, Failure> {
+        let mut pauses = pauses_in(&self.hub().read(vec![keys::pauses()]).await?);
+        let change = |pauses: &mut Pauses| {
+            pauses.drop_ended(self.now());
+            change(pauses)
+        };
+        self.hub().update(&keys::pauses(), &mut pauses, change).await
+    }
+
+    /// Returns the waits, the places in line and the records of sweeps and events that this release cannot read.
+    pub async fn unreadable_items(&self) -> Result<Vec<Unreadable>, Failure> {
+        let rows = self.hub().read(vec![keys::sweeps(), keys::pulse()]).await?;
+        let lone = [rows.unreadable::<Sweeps>(&keys::sweeps()), rows.unreadable::<Pulse>(&keys::pulse())];
+        let waits = self.hub().unreadable_in::<ScheduledJob>(WAITS).await?;
+        let line = self.hub().unreadable_in::<Request>(RESTART_LINE).await?;
+        Ok(lone.into_iter().flatten().chain(waits).chain(line).collect())
+    }
+
+    /// Reads the whole history, and returns the items that this release cannot read.
+    pub async fn unreadable_history(&self) -> Result<Vec<Unreadable>, Failure> {
+        self.hub().unreadable_in::<Past>(HISTORY).await
+    }
+
+    /// Deletes these items, and ends those unreadable pauses that are still as in `pauses`.
+    pub async fn clear(&self, items: &[Key], pauses: &Pauses) -> Result<(), Failure> {
+        attempt_all(items.iter().map(|key| self.hub().remove(key))).await?;
+        let is_meant = |key: &String, stored: &_| pauses.unreadable.get(key) == Some(stored);
+        self.change_pauses(|all| all.unreadable.retain(|key, stored| !is_meant(key, stored))).await
+    }
+
+    pub async fn history(
+        &self,
+        since: Timestamp,
+        is_wanted: impl Fn(&Past) -> bool,
+    ) -> Result<Vec<Past>, Failure> {
+        self.logger.scope(history::read(self.hub(), since, is_wanted)).await
+    }
+}

@@ -1,0 +1,172 @@
+//! Begins a scan, records its finished shards, and publishes its digest when the last has finished.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+use tracing::info;
+
+use crate::aws::Failure;
+use crate::engine::pipeline::Pipeline;
+use crate::findings::metrics::Metric;
+use crate::ledger::items::Sweeps;
+use crate::ledger::job::{Job, Lane, Listing, ScheduledJob, Shard};
+use crate::ledger::keys;
+use crate::ledger::request::Request;
+use crate::ledger::scan::{CHANGE, SWEEP, ScanRecord};
+use crate::model::{Target, digest};
+use crate::plan::SETTLE;
+use crate::reconcile::check::Check;
+use crate::reconcile::context::{Caller, Context};
+
+/// A sweep in which no shard has finished for this long is taken for dead, and another may begin.
+const STALLED: Duration = Duration::from_secs(45 * 60);
+
+/// The id of a shard that only publishes its scan's digest, which the topic did not take before.
+pub const DIGEST: &str = "digest";
+
+/// A digest is tried again for no longer than this. Its findings stay in the history.
+const DIGEST_KEPT: Duration = Duration::from_secs(4 * 24 * 3600);
+
+/// Returns the first shard of the scan that the request calls for, or `None` if none is to begin now.
+pub async fn begin(pipeline: &Pipeline<'_>, request: Request) -> Option<Shard> {
+    let (cx, is_sweep, prompt) = (pipeline.cx, request.target == Target::Sweep, &request.prompt);
+    // An event that SQS delivers twice names the same scan, and so shares its limit. A direct invocation
+    // always begins a new one.
+    let event =
+        prompt.event.as_ref().and_then(|event| event.id.clone()).filter(|_| cx.caller == Caller::Queue);
+    let key = digest(format!("{} {}", request.target, event.unwrap_or_else(|| cx.aws.nonce())));
+    let scan = format!("{}{key}", if is_sweep { SWEEP } else { CHANGE });
+    // A sweep has a caller only if CloudTrail cut the ids out of a large event. It moves to the sweep queue.
+    if is_sweep && prompt.actor.is_some() && request.lagging && cx.has_queue() {
+        pipeline.scheduler.verify(request.follow_up());
+        return None;
+    }
+    if is_sweep && cx.hub.has_table() {
+        match begin_sweep(pipeline, &scan, prompt.actor.is_some() || prompt.follow_up).await {
+            Ok(true) => {}
+            Ok(false) => {
+                info!("a sweep is already running");
+                return None;
+            }
+            Err(failure) => {
+                cx.finish(Check::unreadable(request, &failure));
+                return None;
+            }
+        }
+    }
+    let lane = Lane::of(&request.target);
+    let listing = Listing::of(Request { lagging: request.lagging && !is_sweep, ..request });
+    Some(Shard { scan, listing: Some(listing), lane, ..Shard::default() })
+}
+
+/// Records `scan` as the running sweep. Returns `false` if another is running. A sweep that `is_needed`,
+/// because an event asked for it, then follows that one.
+async fn begin_sweep(pipeline: &Pipeline<'_>, scan: &str, is_needed: bool) -> Result<bool, Failure> {
+    let (hub, now) = (&pipeline.cx.hub, pipeline.cx.now());
+    // These items only keep sweeps from overlapping, so one that cannot be read counts as empty.
+    let mut sweeps = hub.read(vec![keys::sweeps()]).await?.get_or(&keys::sweeps(), |_| Sweeps::default());
+    let running = sweeps.data.running.clone();
+    if let Some((other, began)) = &running {
+        let record = hub
+            .read(vec![keys::scan(other)])
+            .await?
+            .get::<ScanRecord>(&keys::scan(other))
+            .unwrap_or_default()
+            .data;
+        if other == scan && !record.done.contains_key("") {
+            return Ok(true);
+        }
+        if now < record.touched.unwrap_or(*began) + STALLED && !record.is_complete() {
+            hub.update(&keys::sweeps(), &mut sweeps, |sweeps| sweeps.again |= is_needed && other != scan)
+                .await?;
+            return Ok(false);
+        }
+        if pipeline.reporter.publish_digest(&record.digest).await.is_err() {
+            publish_later(pipeline, other, record.touched).await;
+        }
+    }
+    let begin = |sweeps: &mut Sweeps| {
+        let is_free = sweeps.running.is_none() || sweeps.running == running;
+        if is_free {
+            sweeps.running = Some((scan.into(), now));
+        }
+        sweeps.again = !is_free && (sweeps.again || is_needed);
+        is_free
+    };
+    hub.update(&keys::sweeps(), &mut sweeps, begin).await
+}
+
+/// Records that the scan is alive, which also proves that its record can be written.
+pub async fn touch(cx: &Context<'_>, scan: &str) -> Result<(), Failure> {
+    let (mut record, now) = (cx.scans.lock(scan).await, cx.now());
+    cx.closing.update(&keys::scan(scan), &mut record, |record| record.touched = Some(now)).await
+}
+
+/// Records a shard as finished, with the stem and the number of its children. The last shard ends the scan.
+pub async fn finish_shard(
+    pipeline: &Pipeline<'_>,
+    shard: &Shard,
+    children: (String, usize),
+) -> Result<(), Failure> {
+    let (cx, metrics, Shard { scan, id, .. }) = (pipeline.cx, &pipeline.reporter.metrics, shard);
+    let (now, checked) = (cx.now(), pipeline.scheduler.completed.get());
+    let finish = |record: &mut ScanRecord| {
+        record.touched = Some(now);
+        if !record.done.contains_key(id) {
+            record.done.insert(id.clone(), children.clone());
+            record.checked += checked;
+        }
+        record.is_complete().then_some(record.checked)
+    };
+    let total = cx.closing.update(&keys::scan(scan), &mut *cx.scans.lock(scan).await, finish).await?;
+    let is_sweep = scan.starts_with(SWEEP);
+    metrics.count(Metric::SweepChecked, if is_sweep { checked } else { 0 });
+    let Some(total) = total else { return Ok(()) };
+    publish_now_or_later(pipeline, scan).await?;
+    if !is_sweep {
+        return Ok(());
+    }
+
+    let mut sweeps = cx.closing.read_one::<Sweeps>(&keys::sweeps()).await?;
+    let end = |sweeps: &mut Sweeps| {
+        let (_, began) = sweeps.running.take_if(|(running, _)| running == scan)?;
+        sweeps.finished = Some((now, total));
+        Some(began)
+    };
+    if let Some(began) = cx.closing.update(&keys::sweeps(), &mut sweeps, end).await? {
+        let seconds = began.duration_until(now).as_secs();
+        info!(json = %json!({"checked": total, "seconds": seconds}), "the sweep is complete");
+        metrics.count(Metric::SweepsFinished, 1);
+        metrics.measure(Metric::SweepSeconds, seconds);
+    }
+    Ok(())
+}
+
+/// Runs a shard whose id is [`DIGEST`].
+pub async fn retry_digest(pipeline: &Pipeline<'_>, scan: &str) -> Result<(), Failure> {
+    *pipeline.cx.scans.lock(scan).await = pipeline.cx.hub.read_one(&keys::scan(scan)).await?;
+    publish_now_or_later(pipeline, scan).await
+}
+
+/// Fails only if the digest is neither published nor scheduled.
+async fn publish_now_or_later(pipeline: &Pipeline<'_>, scan: &str) -> Result<(), Failure> {
+    let Err(failure) = pipeline.reporter.publish_scan(scan).await else { return Ok(()) };
+    let ended = pipeline.cx.scans.lock(scan).await.data.touched;
+    if publish_later(pipeline, scan, ended).await { Ok(()) } else { Err(failure) }
+}
+
+/// Schedules another try at the digest of a scan that ended at `ended`, and returns whether it could.
+/// Each wait is as long as all the earlier ones together.
+async fn publish_later(pipeline: &Pipeline<'_>, scan: &str, ended: Option<Timestamp>) -> bool {
+    let (cx, now) = (pipeline.cx, pipeline.cx.now());
+    if !cx.has_queue() || !cx.hub.has_table() {
+        return false;
+    }
+    let waited = ended.unwrap_or(now).duration_until(now).try_into().unwrap_or(Duration::ZERO);
+    if waited < DIGEST_KEPT {
+        let job = Job::Shard(Box::new(Shard { scan: scan.into(), id: DIGEST.into(), ..Shard::default() }));
+        pipeline.scheduler.add(ScheduledJob { due: now + waited.max(SETTLE), lane: Lane::Sweep, job });
+    }
+    pipeline.scheduler.flush().await
+}

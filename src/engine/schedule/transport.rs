@@ -1,0 +1,115 @@
+//! Sends jobs: as a delayed SQS message for a short wait, or as a table item for a long one.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::aws::{FILTER_VALUES, Failure, Key};
+use crate::batch::{attempt_all, group_by_cost};
+use crate::ledger::job::{Job, Lane, MAX_HOPS, Message, ScheduledJob};
+use crate::ledger::keys::{WAITS, sortable};
+use crate::ledger::request::Request;
+use crate::model::digest;
+use crate::reconcile::context::{Caller, Context};
+
+/// A job that is due later than this waits in the table. It is the tick's five minutes, and one more
+/// in case the tick is late.
+const HORIZON: Duration = Duration::from_secs(6 * 60);
+/// The most that the requests of one message take. A message may also have to fit a table item.
+const MESSAGE_BYTES: usize = 100_000;
+/// If more waits than this are due at once, they go to the sweep queue, so that events stay ahead of them.
+const CROWD: usize = 100;
+
+pub async fn schedule(cx: &Context<'_>, jobs: Vec<ScheduledJob>) -> Result<(), Failure> {
+    let horizon = cx.now() + HORIZON;
+    let (far, near): (Vec<_>, _) = jobs.into_iter().partition(|job| job.due > horizon);
+    let near = bundle(near);
+    let (near, far) = if cx.hop < MAX_HOPS { (near, far) } else { (Vec::new(), [near, far].concat()) };
+    match store(cx, far).await {
+        // SQS delivers this batch again. If each try sent some messages, they would multiply.
+        Err(failure) if cx.caller == Caller::Queue => Err(failure),
+        stored => send(cx, near).await.and(stored),
+    }
+}
+
+/// Sends each job to its lane's queue, delayed until it is due.
+pub async fn send(cx: &Context<'_>, jobs: Vec<ScheduledJob>) -> Result<(), Failure> {
+    let (now, settings) = (cx.now(), cx.settings());
+    let (events, sweeps): (Vec<_>, _) = jobs.into_iter().partition(|job| job.lane == Lane::Event);
+    for (queue, jobs) in [(&settings.queue_url, events), (&settings.sweep_queue_url, sweeps)] {
+        let messages = Vec::from_iter(jobs.into_iter().map(|ScheduledJob { due, job, .. }| {
+            let message = Message { version: Message::VERSION, hop: cx.hop + 1, job };
+            (json!(message).to_string(), now.duration_until(due).try_into().unwrap_or_default())
+        }));
+        cx.closing.send(queue.as_deref().unwrap_or_default(), &messages).await?;
+    }
+    Ok(())
+}
+
+async fn store(cx: &Context<'_>, jobs: Vec<ScheduledJob>) -> Result<(), Failure> {
+    attempt_all(jobs.iter().map(async |scheduled| {
+        // All checks of a target that wait for the same moment share one item.
+        let subject = match &scheduled.job {
+            Job::Check { requests } if requests.len() == 1 => requests[0].target.to_string(),
+            job => digest(json!(job).to_string()),
+        };
+        let key = Key::new(WAITS, format!("{}|{subject}", sortable(scheduled.due)));
+        let days = cx.now().duration_until(scheduled.due).as_hours().max(0) / 24 + 30;
+        cx.closing.append(&key, &json!(scheduled), days.try_into().unwrap_or(u32::MAX)).await
+    }))
+    .await
+}
+
+/// Joins the checks that are due in the same second into jobs that one DescribeInstances call can read.
+fn bundle(jobs: Vec<ScheduledJob>) -> Vec<ScheduledJob> {
+    let mut bundled = Vec::new();
+    let mut checks = BTreeMap::<_, (Timestamp, Vec<Request>)>::new();
+    for ScheduledJob { due, lane, job } in jobs {
+        let Job::Check { requests } = job else {
+            bundled.push(ScheduledJob { due, lane, job });
+            continue;
+        };
+        let (latest, all) = checks.entry((due.as_second(), lane)).or_insert((due, Vec::new()));
+        *latest = due.max(*latest);
+        all.extend(requests);
+    }
+    for ((_, lane), (due, requests)) in checks {
+        let groups = fit_messages(Request::merge(requests), FILTER_VALUES).into_iter();
+        bundled.extend(groups.map(|requests| ScheduledJob { due, lane, job: Job::Check { requests } }));
+    }
+    bundled
+}
+
+/// Splits `requests` into groups of at most `size`, each small enough for one message.
+pub fn fit_messages(requests: Vec<Request>, size: usize) -> Vec<Vec<Request>> {
+    let with_bytes = requests.into_iter().map(|request| {
+        let bytes = json!(request).to_string().len();
+        (request, bytes)
+    });
+    group_by_cost(with_bytes, MESSAGE_BYTES, size)
+}
+
+/// Turns the table's waits that are due before the next tick into delayed messages.
+pub async fn release_waits(cx: &Context<'_>) -> Result<(), Failure> {
+    let (horizon, mut after) = (sortable(cx.now() + HORIZON), None);
+    // A tick can share a batch with the end of a chain of messages. The waits then stay for the next tick.
+    while cx.has_queue() && cx.hop < MAX_HOPS {
+        let page = cx.hub.list_each::<ScheduledJob>(WAITS, ["0", &horizon], 1000, after).await?;
+        // An unreadable wait stays in the table, for a release that can read it or for `undrift doctor --clear`.
+        if let Some(error) = page.items.iter().find_map(|item| item.as_ref().err()) {
+            tracing::error!(%error, "a wait was passed over");
+        }
+        let is_crowd = page.items.len() > CROWD;
+        let (keys, mut jobs): (Vec<_>, Vec<_>) = page.items.into_iter().flatten().unzip();
+        jobs.iter_mut().filter(|_| is_crowd).for_each(|job| job.lane = Lane::Sweep);
+        send(cx, bundle(jobs)).await?;
+        attempt_all(keys.iter().map(|key| cx.hub.remove(key))).await?;
+        after = page.next;
+        if after.is_none() {
+            break;
+        }
+    }
+    Ok(())
+}

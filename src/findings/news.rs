@@ -1,0 +1,82 @@
+//! Builds a finished check's report, and decides whether it is a new finding. No I/O.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::aws::Fault;
+use crate::model::{Change, Outcome, Reason, ResourceReport, Status, Target, digest};
+use crate::plan::{Drift, status};
+use crate::reconcile::check::{Check, Ending};
+
+/// Begins the fingerprint of a problem that only a check which asks IAM can see.
+const NEEDS_IAM: &str = "iam:";
+
+pub struct Assessment {
+    pub report: ResourceReport,
+    /// The fingerprints of the resource's lasting problems, or `None` if this check cannot tell.
+    pub standing: Option<BTreeSet<String>>,
+    /// Something was corrected, or there is a lasting problem that has not been published yet.
+    pub is_finding: bool,
+    /// It is a finding, and no other invocation is publishing the same one.
+    pub needs_publishing: bool,
+}
+
+pub fn assess(check: &Check, is_thorough: bool) -> Assessment {
+    let report = report(check);
+    let standing = standing(check, &report, is_thorough);
+    let is_new = standing.as_ref().is_some_and(|standing| !standing.is_subset(&check.record.data.announced));
+    let is_corrected = report.changes.iter().any(|change| change.outcome == Outcome::Corrected);
+    let is_duplicate = check.is_duplicate && check.restart_outcome.is_empty();
+    let needs_publishing = is_new || (is_corrected && !is_duplicate);
+    Assessment { report, standing, is_finding: is_new || is_corrected, needs_publishing }
+}
+
+fn report(check: &Check) -> ResourceReport {
+    let is_in_restart = |change: &Change| check.restart_outcome.iter().any(|it| it.path == change.path);
+    let changes = check.plan.drifts.iter().map(Drift::change).filter(|change| !is_in_restart(change));
+    let changes = Vec::from_iter(check.restart_outcome.iter().cloned().chain(changes));
+    let (status, error) = match &check.ending {
+        Some(Ending::Invalid(error)) => (Status::Invalid, Some(error.clone())),
+        Some(Ending::Unreadable(failure) | Ending::ListingStopped(failure)) => {
+            (Status::Failed, Some(failure.to_string()))
+        }
+        Some(Ending::Updating) => (Status::Drifted, None),
+        Some(Ending::Gone) if changes.is_empty() => (Status::Gone, None),
+        Some(Ending::Unmanaged) if changes.is_empty() => (Status::Unmanaged, None),
+        _ => (status(&changes), None),
+    };
+    let (target, actor) = (check.request.target.clone(), check.request.prompt.actor.clone());
+    ResourceReport { target, status, actor, changes, warnings: check.plan.warnings.clone(), error }
+}
+
+fn standing(check: &Check, report: &ResourceReport, is_thorough: bool) -> Option<BTreeSet<String>> {
+    // A broken document is published under its own name, and not by each resource that it blocks.
+    let is_blocked = report.status == Status::Invalid && !matches!(report.target, Target::Parameter(_));
+    let read_may_recover = !check.is_open() && check.faults.last().copied().is_some_and(Fault::is_transient);
+    if !check.record.was_read() || is_blocked || read_may_recover {
+        return None;
+    }
+    let mut standing =
+        BTreeSet::from_iter(report.changes.iter().filter(|change| lasts(change)).map(fingerprint));
+    standing.extend(report.error.iter().map(digest));
+    // A passing hold may hide a lasting one, which must not be published again when it shows once more.
+    let is_unsure = report.changes.iter().any(|change| change.reason.is_some() && !lasts(change));
+    let is_unseen = |known: &&String| is_unsure || (!is_thorough && known.starts_with(NEEDS_IAM));
+    standing.extend(check.record.data.announced.iter().filter(is_unseen).cloned());
+    Some(standing)
+}
+
+/// Returns whether a change is held or has failed for a reason that will not pass by itself.
+fn lasts(change: &Change) -> bool {
+    use Reason::*;
+    change.reason.is_some_and(|reason| {
+        !matches!(reason, Settling | Busy | LedgerUnavailable | Unavailable | NotApproved)
+    })
+}
+
+fn fingerprint(change: &Change) -> String {
+    let needs_iam = matches!(change.reason, Some(Reason::PrincipalMissing | Reason::PrincipalRecreated));
+    let digest = digest(json!([change.path, change.live, change.desired, change.reason]).to_string());
+    format!("{}{digest}", if needs_iam { NEEDS_IAM } else { "" })
+}

@@ -1,0 +1,68 @@
+//! One cluster's declaration and principals, as one round of reads sees them.
+
+use tokio::sync::OnceCell;
+
+use super::principals::Principals;
+use crate::aws::Failure;
+use crate::declare::ClusterDeclaration;
+use crate::model::{Declaration, Entry, Mode, Origin, Source, tags_of};
+use crate::plan::{Birth, EntryFacts};
+use crate::reconcile::context::Context;
+
+pub struct Cluster<'a> {
+    pub cx: &'a Context<'a>,
+    pub iam: &'a Principals<'a>,
+    pub name: &'a str,
+    pub declaration: ClusterDeclaration,
+    /// How many entries are undeclared, once that has been counted.
+    pub undeclared_count: OnceCell<usize>,
+    undeclared_origin: Origin,
+    principals: OnceCell<Option<Vec<String>>>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(
+        cx: &'a Context<'a>,
+        iam: &'a Principals<'a>,
+        name: &'a str,
+        declaration: ClusterDeclaration,
+    ) -> Self {
+        let undeclared_origin = declaration.undeclared_origin.clone().unwrap_or_else(|| Origin {
+            source: Source::Document(format!("{}/clusters/{name}", cx.settings().prefix)),
+            mode: Mode::Enforce,
+            doubt: None,
+        });
+        let (undeclared_count, principals) = Default::default();
+        Self { cx, iam, name, declaration, undeclared_count, undeclared_origin, principals }
+    }
+
+    /// Returns the principals that have an entry, or `None` if the cluster does not exist.
+    pub async fn principals(&self) -> Result<Option<&[String]>, Failure> {
+        Ok(self.principals.get_or_try_init(|| self.cx.aws.principals(self.name)).await?.as_deref())
+    }
+
+    /// Returns what the documents, and the live entry's tags, declare for a principal.
+    pub fn declare(&self, principal: &str, live: Option<&Entry>) -> Declaration {
+        let tags = live.map(|entry| tags_of(&entry.state)).unwrap_or_default();
+        self.declaration.entry(principal, &tags, self.cx.settings().trust_tags)
+    }
+
+    pub fn facts<'f>(
+        &'f self,
+        principal: &'f str,
+        live: Option<&'f Entry>,
+        declaration: &'f Declaration,
+    ) -> EntryFacts<'f> {
+        let (undeclared, birth) = ((self.declaration.undeclared, &self.undeclared_origin), Birth::Unknown);
+        EntryFacts {
+            principal,
+            live,
+            declaration,
+            undeclared,
+            twin: None,
+            birth,
+            seeding: false,
+            replace: false,
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The lease that lets one invocation at a time write to a cluster.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::aws::{Api, EntryAddress, Failure, Fault, Stored, Writer};
+use crate::ledger::items::Lease;
+use crate::ledger::keys;
+use crate::ledger::snapshot::LedgerSnapshot;
+use crate::model::EntryWrite;
+use crate::plan::SETTLE;
+use crate::reconcile::context::Context;
+use crate::reconcile::reconciler::FRESH;
+
+const TERM: Duration = Duration::from_secs(45);
+/// Writes must end this long after the lease began. The rest of its term allows for a write that is
+/// still on its way, and for clocks that disagree.
+const WRITING: Duration = Duration::from_secs(35);
+
+pub struct ClusterLease<'a> {
+    cx: &'a Context<'a>,
+    cluster: &'a str,
+    stored: Stored<Lease>,
+    writes_end: Timestamp,
+    /// A write got no answer and may still land, so the lease must run its full term.
+    is_in_doubt: Cell<bool>,
+}
+
+impl<'a> ClusterLease<'a> {
+    /// Returns a lease that is not stored, for a preview.
+    pub fn for_preview(cx: &'a Context<'a>, cluster: &'a str) -> Self {
+        Self {
+            cx,
+            cluster,
+            stored: Stored::default(),
+            writes_end: Timestamp::MAX,
+            is_in_doubt: Cell::new(false),
+        }
+    }
+
+    /// Takes the lease only if nobody has held it since `read_at`, so that the reads made then still stand.
+    pub async fn take_if_unused(
+        cx: &'a Context<'a>,
+        cluster: &'a str,
+        ledger: &LedgerSnapshot,
+        read_at: Timestamp,
+    ) -> Option<Self> {
+        Self::take(cx, cluster, ledger.get(&keys::lease(cluster)).ok()?, read_at).await.ok()?
+    }
+
+    /// Waits for the lease. Returns `None` if the cluster stays busy for longer than is worth waiting.
+    pub async fn wait(cx: &'a Context<'a>, cluster: &'a str) -> Result<Option<Self>, Failure> {
+        let last_try = cx.now() + if cx.options.insist { TERM } else { FRESH };
+        loop {
+            let stored = cx.hub.read_one(&keys::lease(cluster)).await?;
+            let lease = Self::take(cx, cluster, stored, cx.now()).await?;
+            if lease.is_some() || cx.now() >= last_try {
+                return Ok(lease);
+            }
+            cx.aws.dither(Duration::from_millis(600)).await;
+        }
+    }
+
+    async fn take(
+        cx: &'a Context<'a>,
+        cluster: &'a str,
+        mut stored: Stored<Lease>,
+        free_since: Timestamp,
+    ) -> Result<Option<Self>, Failure> {
+        if stored.data.until.is_some_and(|until| until > free_since) {
+            return Ok(None);
+        }
+        let now = cx.now();
+        let mut ours = Lease { until: Some(now + TERM), ..stored.data.clone() };
+        ours.demoted.retain(|_, at| now < *at + TERM + SETTLE);
+        let is_taken = cx.hub.swap(&keys::lease(cluster), &mut stored, ours).await?;
+        Ok(is_taken.then(|| Self { stored, writes_end: now + WRITING, ..Self::for_preview(cx, cluster) }))
+    }
+
+    pub async fn write(
+        &self,
+        writer: &Writer,
+        entry: &EntryAddress<'_>,
+        write: &EntryWrite,
+    ) -> Result<(), Failure> {
+        let result = writer.until(self.writes_end).write_entry(entry, write).await;
+        if result.as_ref().is_err_and(|failure| failure.fault == Fault::Unavailable) {
+            self.is_in_doubt.set(true);
+        }
+        result
+    }
+
+    /// Records that an admin is about to be removed, so that no later writer counts on it after a stale read.
+    pub async fn demote(&mut self, principal: &str) -> Result<(), Failure> {
+        let (mut lease, hub) = (self.stored.data.clone(), self.cx.hub.until(self.writes_end));
+        lease.demoted.insert(principal.into(), self.cx.now());
+        if self.cx.options.preview {
+            self.stored.data = lease;
+        } else if !hub.swap(&keys::lease(self.cluster), &mut self.stored, lease).await? {
+            self.is_in_doubt.set(true);
+            return Err(Failure::new(Api::PutItem, Fault::NotYet, "the cluster's lease was lost"));
+        }
+        Ok(())
+    }
+
+    pub fn has_demoted(&self, principal: &str) -> bool {
+        self.stored.data.demoted.contains_key(principal)
+    }
+
+    /// Ends the lease now. The item keeps that time, so that a check which read earlier knows to read again.
+    pub async fn release(mut self) {
+        if self.stored.data.until.is_some() && !self.is_in_doubt.get() {
+            let free = Lease { until: Some(self.cx.now()), ..self.stored.data.clone() };
+            // If this fails, the lease runs out by itself.
+            let _ = self.cx.closing.swap(&keys::lease(self.cluster), &mut self.stored, free).await;
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Lists the principals of one cluster for a scan.
+
+use std::time::Duration;
+
+use crate::aws::{Failure, Fault};
+use crate::ledger::job::next_multiple;
+use crate::ledger::request::Request;
+use crate::model::{Principal, Target};
+use crate::reconcile::check::{Check, Ending};
+use crate::reconcile::context::{Caller, Context};
+use crate::reconcile::documents::report_broken;
+use crate::reconcile::reconciler::{Coverage, Scope};
+
+/// How often a cluster is checked while EKS creates or updates it. No event says when that ends.
+const UPDATE_POLL: Duration = Duration::from_secs(60);
+
+/// Returns a request for each declared or live principal, with the number of calls that checking it takes.
+/// Whatever is wrong with the cluster itself is reported as a check of the cluster.
+pub async fn list_cluster(
+    cx: &Context<'_>,
+    scope: &Scope<'_>,
+    name: &str,
+) -> Result<Vec<(Request, usize)>, Failure> {
+    let (live, documents) = tokio::join!(cx.aws.principals(name), scope.documents.for_cluster(name));
+    let documents = documents?;
+    report_broken(cx, documents.errors()).await;
+    let mut check = Check::new(scope.request.for_target(Target::Cluster(name.into())));
+    let declaration = documents.cluster(name).inspect_err(|error| check.end_invalid(error)).ok().flatten();
+    match &live {
+        Err(failure) if declaration.is_some() && is_updating(cx, name, failure).await? => {
+            let mut check = Check::read_record(check.request, &cx.hub).await;
+            check.end(Ending::Updating);
+            check
+                .plan
+                .warnings
+                .push("EKS is creating or updating the cluster, so it will be checked again".into());
+            check.plan.wake_at(next_multiple(cx.now() + UPDATE_POLL / 2, UPDATE_POLL));
+            cx.finish(check);
+            return Ok(Vec::new());
+        }
+        Err(failure) if failure.is_transient() => return Err(failure.clone()),
+        _ if !check.is_open() => {}
+        Ok(None) => check.end(Ending::Gone),
+        Err(failure) if failure.fault == Fault::ConfigMapMode && declaration.is_none() => {
+            check.end(Ending::Unmanaged)
+        }
+        Err(failure) => {
+            check = Check::read_record(check.request, &cx.hub).await;
+            check.end_unreadable(failure);
+        }
+        Ok(Some(_)) => {}
+    }
+    let live = live.ok().flatten().filter(|_| check.is_open());
+    if let Some(declaration) = &declaration {
+        check.plan.warnings.clone_from(&declaration.warnings);
+    } else if check.is_open() {
+        check.end(Ending::Unmanaged);
+        if scope.request.target.cluster().is_some() {
+            check.plan.warnings.push("no document applies to this cluster".into());
+        }
+    }
+    if !check.is_open() || !check.plan.warnings.is_empty() {
+        cx.finish(check);
+    }
+
+    let Some(live) = live else { return Ok(Vec::new()) };
+    let declaration = declaration.unwrap_or_default();
+    let only = if let Coverage::Cluster(_, only) = &scope.coverage { only.as_ref() } else { None };
+    let request = |principal| scope.request.for_target(Target::Entry { cluster: name.into(), principal });
+    let listed = declaration.principals().filter(|arn| only.is_none_or(|only| only.contains(*arn)));
+    let unlisted = live.into_iter().filter(|arn| !declaration.lists(arn) && Principal::parse(arn).is_some());
+    Ok(listed.map(|arn| (request(arn.into()), 2)).chain(unlisted.map(|arn| (request(arn), 1))).collect())
+}
+
+/// Returns whether the function should wait for EKS to finish with a cluster whose entries it could not list.
+async fn is_updating(cx: &Context<'_>, cluster: &str, failure: &Failure) -> Result<bool, Failure> {
+    let may_be_update = matches!(failure.fault, Fault::ConfigMapMode | Fault::Refused | Fault::Exists);
+    if !may_be_update || cx.caller == Caller::Operator || !cx.has_queue() {
+        return Ok(false);
+    }
+    match cx.aws.is_cluster_changing(cluster, failure).await {
+        Err(unknown) if !unknown.is_transient() => Ok(false),
+        result => result,
+    }
+}

@@ -1,0 +1,137 @@
+//! The guards that look at a whole cluster: on deleting undeclared entries, and on removing the last admin.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::cluster::Cluster;
+use super::lease::ClusterLease;
+use crate::aws::Failure;
+use crate::ledger::job::next_multiple;
+use crate::model::{Entry, Field, Reason, is_eks_managed};
+use crate::plan::{
+    Birth, MOST_PRUNED, admin_since, declares_admin, keep_admin_in_doubt, keep_last_admin, outlasts,
+    plan_entry, prune,
+};
+use crate::reconcile::check::Check;
+
+/// No event names the last admin when another admin appears. So it is checked again after one to two of
+/// these intervals.
+const LAST_ADMIN_POLL: Duration = Duration::from_secs(15 * 60);
+/// How soon IAM is asked again after a fault that may pass.
+const IAM_RETRY: Duration = Duration::from_secs(60);
+
+/// Holds the deletion of an undeclared entry until its grace period is over, and while there are too many.
+pub async fn guard_deletion(
+    cluster: &Cluster<'_>,
+    Check { plan, record, .. }: &mut Check,
+) -> Result<(), Failure> {
+    let cx = cluster.cx;
+    let Some(&(since, _)) = record.data.undeclared.as_ref().filter(|_| plan.deletes_entry()) else {
+        return Ok(());
+    };
+    if !cx.hub.has_table() {
+        let message = "timing an undeclared entry's grace needs the stack's table";
+        plan.hold(|drift| drift.path.field == Field::State, Reason::NoTable, message);
+    }
+    prune(plan, since, 0, cx.now());
+    // Counting takes a call for each entry, so it is done only if nothing else holds the deletion.
+    if plan.deletes_entry() && !cx.options.insist {
+        let count = cluster.undeclared_count.get_or_try_init(|| count_undeclared(cluster)).await?;
+        prune(plan, since, *count, cx.now());
+    }
+    Ok(())
+}
+
+/// Counts the entries that would be deleted as undeclared, and stops once they exceed the limit.
+async fn count_undeclared(cluster: &Cluster<'_>) -> Result<usize, Failure> {
+    let mut count = 0;
+    for arn in cluster.principals().await?.into_iter().flatten().filter(|arn| !cluster.declaration.lists(arn))
+    {
+        let entry = cluster.cx.aws.entry(cluster.name, arn).await?;
+        count += usize::from(entry.is_some_and(|entry| !is_eks_managed(arn, &entry.state)));
+        if count > MOST_PRUNED {
+            break;
+        }
+    }
+    Ok(count)
+}
+
+/// Whether a cluster has an admin besides the one that is to be removed.
+enum OtherAdmin {
+    Found,
+    None,
+    /// This one would do, but it is not known to exist, for the reason given.
+    InDoubt {
+        arn: String,
+        why: String,
+        may_pass: bool,
+    },
+}
+
+/// Holds the plan's removal of an admin, unless the cluster has another admin that will stay.
+pub async fn guard_admin(
+    cluster: &Cluster<'_>,
+    lease: &mut ClusterLease<'_>,
+    entry: &Entry,
+    check: &mut Check,
+) -> Result<(), Failure> {
+    let Some(since) = admin_since(entry, Birth::Unknown) else { return Ok(()) };
+    match other_admin(cluster, lease, (since, &entry.principal)).await? {
+        OtherAdmin::Found => return lease.demote(&entry.principal).await,
+        OtherAdmin::None => keep_last_admin(&mut check.plan),
+        OtherAdmin::InDoubt { arn, why, may_pass } => {
+            keep_admin_in_doubt(&mut check.plan, &arn, &why);
+            if may_pass {
+                check.plan.wake_at(next_multiple(cluster.cx.now() + IAM_RETRY / 2, IAM_RETRY));
+            }
+        }
+    }
+    // The admin that is to take over may be too new to show in reads.
+    check.needs_recheck |= !check.request.prompt.follow_up;
+    check.plan.wake_at(next_multiple(cluster.cx.now() + LAST_ADMIN_POLL, LAST_ADMIN_POLL));
+    Ok(())
+}
+
+async fn other_admin(
+    cluster: &Cluster<'_>,
+    lease: &ClusterLease<'_>,
+    admin: (Timestamp, &str),
+) -> Result<OtherAdmin, Failure> {
+    let Cluster { cx, iam, name, declaration, .. } = cluster;
+    let is_declared_admin = |arn: &str| declares_admin(&cluster.declare(arn, None));
+    // The entries are listed again, because this invocation may just have created the new admin.
+    let mut others = cx.aws.principals(name).await?.unwrap_or_default();
+    others.retain(|arn| arn != admin.1 && !lease.has_demoted(arn));
+    // The likeliest come first: declared admins, then undeclared entries such as the cluster's creator.
+    others.sort_by_cached_key(|arn| (!is_declared_admin(arn), declaration.lists(arn)));
+    let mut answer = OtherAdmin::None;
+    for arn in &others {
+        let Some(mut other) =
+            cx.aws.entry(name, arn).await?.filter(|other| !is_eks_managed(arn, &other.state))
+        else {
+            continue;
+        };
+        cx.aws.read_policies(name, &mut other).await?;
+        let Some(since) = admin_since(&other, Birth::Unknown) else { continue };
+        let plan =
+            plan_entry(&cluster.facts(arn, Some(&other), &cluster.declare(arn, Some(&other))), cx.now());
+        if !outlasts((since, arn), &plan, admin) {
+            continue;
+        }
+        let (why, may_pass) = match iam.birth(arn).await {
+            Err(failure) => (failure.to_string(), failure.is_transient()),
+            Ok(Birth::Unknown) if iam.is_local(arn) => ("IAM listed no roles".into(), false),
+            // IAM cannot be asked about another account, so only a document can vouch for its principal.
+            Ok(Birth::Unknown) if !is_declared_admin(arn) => {
+                ("it is of another account, and counts only if a document declares it an admin".into(), false)
+            }
+            Ok(birth) if admin_since(&other, birth).is_some() => return Ok(OtherAdmin::Found),
+            Ok(_) => continue,
+        };
+        if !matches!(answer, OtherAdmin::InDoubt { may_pass: true, .. }) {
+            answer = OtherAdmin::InDoubt { arn: arn.clone(), why, may_pass };
+        }
+    }
+    Ok(answer)
+}

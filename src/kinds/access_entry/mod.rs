@@ -1,0 +1,10 @@
+//! EKS access entries. They are read one by one, and written under their cluster's lease.
+
+mod cluster;
+mod lease;
+mod listing;
+mod lockout;
+mod principals;
+mod read;
+pub mod reconciler;
+mod write;

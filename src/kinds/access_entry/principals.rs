@@ -1,0 +1,59 @@
+//! Asks IAM about principals. EKS keeps an entry whose role was deleted or recreated, though it grants nothing.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use tokio::sync::OnceCell;
+
+use crate::aws::Failure;
+use crate::model::Principal;
+use crate::plan::Birth;
+use crate::reconcile::context::Context;
+
+pub struct Principals<'a> {
+    cx: &'a Context<'a>,
+    /// When each of the account's principals was created, by its ARN in lower case. Listed on first use.
+    created: OnceCell<Result<BTreeMap<String, Timestamp>, Failure>>,
+    has_warned: Cell<bool>,
+}
+
+impl<'a> Principals<'a> {
+    pub fn new(cx: &'a Context<'a>) -> Self {
+        Self { cx, created: OnceCell::new(), has_warned: Cell::new(false) }
+    }
+
+    /// Returns what IAM says of a principal. The first failure to ask becomes a warning.
+    pub async fn birth_or_warn(&self, arn: &str, warnings: &mut Vec<String>) -> Birth {
+        self.birth(arn).await.unwrap_or_else(|failure| {
+            if !self.has_warned.replace(true) {
+                warnings.push(format!("principals were not checked against IAM: {failure}"));
+            }
+            Birth::Unknown
+        })
+    }
+
+    /// Returns what IAM says of a principal, which is [`Birth::Unknown`] for one of another account.
+    pub async fn birth(&self, arn: &str) -> Result<Birth, Failure> {
+        if !self.is_local(arn) {
+            return Ok(Birth::Unknown);
+        }
+        let list = async || {
+            let principals = self.cx.aws.iam_principals().await?.into_iter();
+            Ok(BTreeMap::from_iter(principals.map(|(arn, created)| (arn.to_ascii_lowercase(), created))))
+        };
+        let created = self.created.get_or_init(list).await.as_ref().map_err(Clone::clone)?;
+        Ok(match created.get(&arn.to_ascii_lowercase()) {
+            Some(&time) => Birth::At(time),
+            // Every real account has a role, so a list without any is no proof that this one is gone.
+            None if created.keys().any(|arn| arn.contains(":role/")) => Birth::Missing,
+            None => Birth::Unknown,
+        })
+    }
+
+    /// Returns whether the principal belongs to the cluster's account.
+    pub fn is_local(&self, arn: &str) -> bool {
+        Principal::parse(arn)
+            .is_some_and(|principal| principal.account == self.cx.deployment.location.account)
+    }
+}

@@ -1,0 +1,163 @@
+//! Reads access entries and their declarations, and takes each through planning and the guards.
+
+use jiff::Timestamp;
+
+use super::cluster::Cluster;
+use super::lockout::guard_deletion;
+use super::principals::Principals;
+use crate::aws::Failure;
+use crate::batch::concurrently;
+use crate::ledger::keys;
+use crate::ledger::request::Request;
+use crate::ledger::snapshot::LedgerSnapshot;
+use crate::model::{Entry, Field, Principal, Undeclared, digest, is_eks_managed};
+use crate::plan::{Birth, EntryFacts, hold_dependents, plan_entry, removes_admin};
+use crate::reconcile::check::{Check, Ending};
+use crate::reconcile::claim::{Cleared, claim};
+use crate::reconcile::context::Context;
+use crate::reconcile::documents::{DocumentCache, report_broken};
+use crate::reconcile::guard::{Guarded, guard};
+
+/// Some entries of one cluster, read at the same time and planned.
+pub struct Round<'a> {
+    pub cleared: Vec<(Cleared, Option<Entry>)>,
+    /// These plans remove an admin. They are claimed only after the last-admin guard, which needs the
+    /// lease. Otherwise a removal that is always held would use up a claim in every sweep.
+    pub admin_removals: Vec<(Guarded, Option<Entry>)>,
+    /// `None` if the cluster's documents are broken or could not be read.
+    pub cluster: Option<Cluster<'a>>,
+    pub ledger: LedgerSnapshot,
+    pub read_at: Timestamp,
+}
+
+pub fn principal(request: &Request) -> &str {
+    request.target.principal().unwrap_or_default()
+}
+
+pub async fn read<'a>(
+    cx: &'a Context<'a>,
+    iam: &'a Principals<'a>,
+    name: &'a str,
+    requests: &[Request],
+) -> Round<'a> {
+    let cache = DocumentCache::open(cx);
+    let (entries, documents, ledger) = tokio::join!(
+        concurrently(requests.iter().map(|request| cx.aws.entry(name, principal(request)))),
+        cache.for_cluster(name),
+        LedgerSnapshot::read(&cx.hub, requests, keys::lease(name))
+    );
+    let declaration = documents.map(|documents| documents.cluster(name));
+    if let Ok(Err(error)) = &declaration {
+        report_broken(cx, [error]).await;
+    }
+    let checks = Vec::from_iter(requests.iter().zip(entries).map(|(request, entry)| {
+        let mut check = Check::with_record(request.clone(), &ledger);
+        match (&entry, &declaration) {
+            (Err(failure), _) | (_, Err(failure)) => check.end_unreadable(failure),
+            (_, Ok(Err(error))) => check.end_invalid(error),
+            _ => {}
+        }
+        (check, entry.ok().flatten())
+    }));
+    let cluster =
+        declaration.ok().and_then(Result::ok).map(|it| Cluster::new(cx, iam, name, it.unwrap_or_default()));
+
+    let decided = checks.into_iter().map(async |(check, mut entry)| {
+        match cluster.as_ref().filter(|_| check.is_open()) {
+            Some(cluster) => (decide(cluster, check, &mut entry, &ledger).await, entry),
+            None => (guard(cx, check, None, &ledger), entry),
+        }
+    });
+    let (admin_removals, others): (Vec<_>, Vec<_>) =
+        concurrently(decided).await.into_iter().partition(|(check, _)| removes_admin(&check.plan));
+    let (guarded, entries): (_, Vec<_>) = others.into_iter().unzip();
+    let cleared = claim(cx, guarded).await.into_iter().zip(entries).collect();
+    Round { cleared, admin_removals, cluster, ledger, read_at: cache.opened }
+}
+
+async fn decide(
+    cluster: &Cluster<'_>,
+    mut check: Check,
+    entry: &mut Option<Entry>,
+    ledger: &LedgerSnapshot,
+) -> Guarded {
+    if let Err(failure) = plan(cluster, &mut check, entry).await {
+        check.end_unreadable(&failure);
+    }
+    let mut check = guard(cluster.cx, check, entry.as_ref().map(|entry| &entry.state), ledger);
+    if let Err(failure) = guard_deletion(cluster, &mut check).await {
+        check.plan.drifts.clear();
+        check.end_unreadable(&failure);
+    }
+    hold_dependents(&mut check.plan, entry.as_ref());
+    check
+}
+
+/// Reads what the entry's declaration calls for, and sets the plan. Ends the check if there is nothing to compare.
+async fn plan(cluster: &Cluster<'_>, check: &mut Check, entry: &mut Option<Entry>) -> Result<(), Failure> {
+    let Cluster { cx, declaration: all, .. } = cluster;
+    let arn = principal(&check.request).to_owned();
+    check.declaration = cluster.declare(&arn, entry.as_ref());
+    let is_listed = check.declaration.presence.is_some();
+    let is_wanted = check.declaration.presence.as_ref().is_some_and(|presence| presence.at(cx.now()));
+    let is_undeclared = !is_listed
+        && all.undeclared != Undeclared::Ignore
+        && entry.as_ref().is_some_and(|entry| !is_eks_managed(&arn, &entry.state));
+    let is_deletable = is_undeclared && all.undeclared == Undeclared::Delete;
+
+    let (mut twin, mut birth) = (None, Birth::Unknown);
+    match entry {
+        None if !is_listed => check.end(Ending::Gone),
+        // EKS gives the same error for a missing entry and a missing cluster. Only a listing tells them apart.
+        None => match cluster.principals().await? {
+            Some(live) => {
+                twin = find_twin(&arn, live.iter().map(String::as_str).filter(|arn| !all.lists(arn)))
+            }
+            None => check.end(Ending::Gone),
+        },
+        Some(_) if check.declaration.is_empty() && !is_undeclared => check.end(Ending::Unmanaged),
+        Some(entry) => {
+            if is_listed || is_deletable || check.declaration.fields().contains(&Field::AccessPolicies) {
+                cx.aws.read_policies(cluster.name, entry).await?;
+            }
+            if is_undeclared {
+                twin = find_twin(&arn, all.principals());
+            } else if is_wanted && cx.is_thorough() {
+                birth = cluster.iam.birth_or_warn(&arn, &mut check.plan.warnings).await;
+            }
+        }
+    }
+    // The grace period starts again if the entry is recreated, or any of the cluster's documents is edited.
+    let record = &mut check.record.data;
+    let deletable = entry.as_ref().filter(|_| is_deletable);
+    record.undeclared = deletable.map(|entry| {
+        let mark = digest(format!("{} {} {}", entry.arn, entry.created, all.revision));
+        record.undeclared.take().filter(|(_, known)| *known == mark).unwrap_or((cx.now(), mark))
+    });
+    if check.ending.is_some() {
+        check.plan.warnings.append(&mut check.declaration.warnings);
+        return Ok(());
+    }
+
+    let (seeding, replace) = (record.seeding, cx.options.replace);
+    let facts = EntryFacts {
+        twin,
+        birth,
+        seeding,
+        replace,
+        ..cluster.facts(&arn, entry.as_ref(), &check.declaration)
+    };
+    let earlier = std::mem::replace(&mut check.plan, plan_entry(&facts, cx.now()));
+    check.plan.warnings.extend(earlier.warnings);
+    record.seeding &= !check.plan.drifts.is_empty();
+    Ok(())
+}
+
+/// Returns the one of `others` that is the same principal as `arn`, under another path or letter case.
+fn find_twin<'a>(arn: &str, mut others: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let identity = |arn| Principal::parse(arn).map(|principal| principal.identity());
+    let (name, own) = (arn.rsplit('/').next()?, identity(arn));
+    let has_name =
+        |other: &str| other.rsplit('/').next().is_some_and(|theirs| theirs.eq_ignore_ascii_case(name));
+    others.find(|other| *other != arn && has_name(other) && identity(other) == own)
+}

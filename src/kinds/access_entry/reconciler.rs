@@ -1,0 +1,185 @@
+//! The loop for access entries: read, plan, guard, take the cluster's lease, write.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::sync::OnceCell;
+
+use super::lease::ClusterLease;
+use super::listing::list_cluster;
+use super::principals::Principals;
+use super::read::{Round, read};
+use super::write::{clear_admin_removal, write};
+use crate::aws::{Api, Failure, Fault, Page};
+use crate::declare::Selector;
+use crate::ledger::request::Request;
+use crate::model::{Entry, Principal, Reason, Target};
+use crate::reconcile::check::Check;
+use crate::reconcile::context::Context;
+use crate::reconcile::reconciler::{Coverage, FRESH, Reconciler, Scope};
+
+/// This many entries are read together, at two calls each.
+const GROUP: usize = 60;
+/// This many entries are written under one lease, at about four calls each.
+const WRITTEN: usize = 8;
+/// Both numbers suit the default API share, which allows this many calls a minute. A smaller share takes
+/// fewer entries in proportion. Otherwise parallel shards would run out of time before they finished any.
+const CALLS_A_MINUTE: usize = 560;
+
+pub struct AccessEntries<'a> {
+    cx: &'a Context<'a>,
+    iam: Principals<'a>,
+    clusters: OnceCell<Vec<String>>,
+}
+
+impl Reconciler for AccessEntries<'_> {
+    fn shard_calls(&self) -> usize {
+        120
+    }
+
+    async fn find(&self, request: &Request) -> Result<Vec<Target>, Failure> {
+        let Target::Cluster(cluster) = &request.target else { return Ok(vec![request.target.clone()]) };
+        let principals = self.cx.aws.principals(cluster).await?.into_iter().flatten();
+        let meant = principals.filter(|arn| Principal::parse(arn).map(|it| it.identity()) == request.only);
+        Ok(meant.map(|principal| Target::Entry { cluster: cluster.clone(), principal }).collect())
+    }
+
+    async fn reconcile(&self, requests: Vec<Request>) {
+        let mut by_cluster = BTreeMap::<String, Vec<Request>>::new();
+        for request in requests {
+            by_cluster.entry(request.target.cluster().unwrap_or_default().into()).or_default().push(request);
+        }
+        for (name, requests) in &by_cluster {
+            for requests in requests.chunks(self.scaled(GROUP)) {
+                Box::pin(self.reconcile_group(name, requests)).await;
+            }
+        }
+    }
+
+    /// A page is one cluster, and the position is the name of the cluster before it.
+    async fn list(
+        &self,
+        scope: &Scope<'_>,
+        after: Option<String>,
+    ) -> Result<Page<(Request, usize)>, Failure> {
+        let all = async || self.clusters.get_or_try_init(|| self.cx.aws.clusters()).await;
+        let mut names = match &scope.coverage {
+            Coverage::Cluster(name, _) => vec![name],
+            Coverage::Everything => all().await?.iter().collect(),
+            Coverage::Selected(selectors) if selectors.iter().any(Selector::may_select_clusters) => all()
+                .await?
+                .iter()
+                .filter(|name| selectors.iter().any(|it| it.selects_cluster(name)))
+                .collect(),
+            Coverage::Selected(_) => Vec::new(),
+        };
+        names.retain(|name| Some(*name) > after.as_ref());
+        let Some(&name) = names.iter().min() else { return Ok(Page::new(Vec::new(), None)) };
+        let mut entries = list_cluster(self.cx, scope, name).await?;
+        if !scope.may_defer {
+            self.reconcile(entries.drain(..).map(|(request, _)| request).collect()).await;
+        }
+        Ok(Page::new(entries, (names.len() > 1).then(|| name.clone())))
+    }
+}
+
+impl<'a> AccessEntries<'a> {
+    pub fn new(cx: &'a Context<'a>) -> Self {
+        Self { cx, iam: Principals::new(cx), clusters: OnceCell::new() }
+    }
+
+    fn scaled(&self, entries: usize) -> usize {
+        let calls = self.cx.aws.calls_in(Api::DescribeAccessEntry, Duration::from_secs(60));
+        (entries * calls / CALLS_A_MINUTE).clamp(1, entries)
+    }
+
+    /// Most checks find nothing to write, so the first read is made without the lease. Entries that
+    /// cannot be written straight from that read are read again once the lease has been taken.
+    async fn reconcile_group(&self, name: &str, requests: &[Request]) {
+        let cx = self.cx;
+        let round = read(cx, &self.iam, name, requests).await;
+        let has_writes =
+            !round.admin_removals.is_empty() || round.cleared.iter().any(|(it, _)| it.plan.has_writes());
+        let lease = match has_writes && cx.now() <= round.read_at + FRESH {
+            _ if cx.options.preview => Some(ClusterLease::for_preview(cx, name)),
+            true => ClusterLease::take_if_unused(cx, name, &round.ledger, round.read_at).await,
+            false => None,
+        };
+        for requests in self.write(round, lease, Try::First).await.chunks(self.scaled(WRITTEN)) {
+            match ClusterLease::wait(cx, name).await {
+                Ok(None) => self.finish_as_busy(read(cx, &self.iam, name, requests).await),
+                Ok(lease) => {
+                    drop(self.write(read(cx, &self.iam, name, requests).await, lease, Try::Last).await)
+                }
+                Err(failure) => {
+                    requests.iter().for_each(|it| cx.finish(Check::unreadable(it.clone(), &failure)))
+                }
+            }
+        }
+    }
+
+    /// Writes as many entries as one lease allows, and releases it. Returns those that must be read again.
+    async fn write(
+        &self,
+        round: Round<'_>,
+        mut lease: Option<ClusterLease<'_>>,
+        attempt: Try,
+    ) -> Vec<Request> {
+        let cx = self.cx;
+        let (mut writing, mut done): (Vec<_>, Vec<_>) =
+            round.cleared.into_iter().partition(|(it, _)| it.plan.has_writes());
+        let (mut admin_removals, mut again) = (round.admin_removals, Vec::new());
+        if let Some((cluster, lease)) = round.cluster.as_ref().zip(lease.as_mut()) {
+            for _ in 0..if cx.options.preview { usize::MAX } else { self.scaled(WRITTEN) } {
+                // Admins are removed last, so that a new admin exists by the time that its predecessor goes.
+                let (mut check, entry) = if !writing.is_empty() {
+                    writing.remove(0)
+                } else if !admin_removals.is_empty() {
+                    let (check, entry) = admin_removals.remove(0);
+                    (clear_admin_removal(cluster, lease, check, entry.as_ref()).await, entry)
+                } else {
+                    break;
+                };
+                write(cluster, lease, &mut check, entry.as_ref()).await;
+                let lost_race_to_create = check.faults.last() == Some(&Fault::Exists) && entry.is_none();
+                if lost_race_to_create && attempt == Try::First && cx.save_record(&mut check).await.is_ok() {
+                    again.push(check.into_check().request);
+                } else {
+                    done.push((check, entry));
+                }
+            }
+        }
+        if let Some(lease) = lease {
+            lease.release().await;
+        }
+        done.into_iter().for_each(|(check, entry)| self.finish(check.into_check(), entry));
+        again.extend(writing.into_iter().map(|(check, _)| check.into_check().request));
+        again.extend(admin_removals.into_iter().map(|(check, _)| check.into_check().request));
+        again
+    }
+
+    fn finish_as_busy(&self, round: Round<'_>) {
+        let cleared = round.cleared.into_iter().map(|(check, _)| check.into_check());
+        for mut check in cleared.chain(round.admin_removals.into_iter().map(|(check, _)| check.into_check()))
+        {
+            if check
+                .plan
+                .hold_all(Reason::Busy, "another writer is at work on the cluster, and this follows it")
+            {
+                check.further.push((self.cx.now() + FRESH, check.request.clone()));
+            }
+            self.finish(check, None);
+        }
+    }
+
+    fn finish(&self, mut check: Check, entry: Option<Entry>) {
+        check.live = entry.map(|entry| entry.state);
+        self.cx.finish(check);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Try {
+    First,
+    Last,
+}

@@ -1,0 +1,257 @@
+//! The loop for instances: read, plan, guard, claim, write, restart.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::preflight::Preflight;
+use super::read::{Subject, attributes, compare, declare, describe};
+use super::{line, restart};
+use crate::aws::{Api, FILTER_VALUES, Failure, Fault, Page, Rows, Selection};
+use crate::batch::{concurrently, group_by_cost};
+use crate::declare::Selector;
+use crate::ledger::keys;
+use crate::ledger::record::OpenRecord;
+use crate::ledger::request::Request;
+use crate::ledger::snapshot::LedgerSnapshot;
+use crate::model::{Power, Target, tags_of};
+use crate::plan::{hold_instance_dependents, instance_steps, plan_instance};
+use crate::reconcile::apply::apply;
+use crate::reconcile::check::{Check, Ending};
+use crate::reconcile::claim::{Cleared, claim};
+use crate::reconcile::context::Context;
+use crate::reconcile::documents::{DocumentCache, report_broken};
+use crate::reconcile::guard::guard;
+use crate::reconcile::reconciler::{Coverage, Due, FRESH, Reconciler, Scope};
+
+/// At most this many instances are read in detail and planned together, so that a batch which runs out
+/// of time has still finished some.
+const GROUP: usize = 25;
+/// A group has no more attributes than the API share can read in this time. Even beside three other
+/// shards, it can then be read, read again and written within one invocation.
+const READING: Duration = Duration::from_millis(5200);
+/// This many instances are written without testing again how old their reads are. At EC2's default
+/// share, ten calls of one kind take eight seconds.
+const ROUND: usize = 10;
+
+pub struct Instances<'a> {
+    cx: &'a Context<'a>,
+    preflight: Preflight<'a>,
+}
+
+impl Reconciler for Instances<'_> {
+    fn shard_calls(&self) -> usize {
+        60
+    }
+
+    async fn find(&self, request: &Request) -> Result<Vec<Target>, Failure> {
+        let aws = &self.cx.aws;
+        let ids = match &request.target {
+            Target::Interface(id) => {
+                let attached = aws.instances(Selection::Interfaces(std::slice::from_ref(id))).await?;
+                attached.into_iter().map(|instance| instance.id).collect()
+            }
+            Target::Association(id) => Vec::from_iter(aws.associated_instance(id).await?),
+            instance => return Ok(vec![instance.clone()]),
+        };
+        Ok(ids.into_iter().map(Target::Instance).collect())
+    }
+
+    async fn reconcile(&self, requests: Vec<Request>) {
+        let documents = DocumentCache::open(self.cx);
+        for requests in requests.chunks(FILTER_VALUES) {
+            if requests.iter().all(|request| request.was_in_sync) {
+                self.confirm_in_sync(requests, &documents).await;
+            } else {
+                let (subjects, ledger) = self.read(requests, &documents).await;
+                self.correct(subjects, &ledger, documents.opened).await;
+            }
+        }
+    }
+
+    async fn list(
+        &self,
+        scope: &Scope<'_>,
+        token: Option<String>,
+    ) -> Result<Page<(Request, usize)>, Failure> {
+        let selectors = match &scope.coverage {
+            Coverage::Everything => None,
+            Coverage::Selected(selectors) if selectors.iter().any(Selector::may_select_instances) => {
+                Some(selectors)
+            }
+            Coverage::Selected(_) | Coverage::Cluster(..) => return Ok(Page::new(Vec::new(), None)),
+        };
+        let page = self.cx.aws.instance_page(token).await;
+        if page.as_ref().is_err_and(|failure| failure.fault == Fault::Unavailable) {
+            self.reconcile_known(scope).await;
+        }
+        let Page { items: mut instances, next } = page?;
+        if let Some(selectors) = selectors {
+            instances.retain(|instance| {
+                let tags = tags_of(&instance.state);
+                selectors.iter().any(|selector| selector.selects_instance(&instance.id, &tags))
+            });
+        }
+        if instances.is_empty() {
+            return Ok(Page::new(Vec::new(), next));
+        }
+        let ids = Vec::from_iter(instances.iter().map(|instance| instance.id.clone()));
+        let documents = scope.documents.for_instances(&ids).await?;
+        report_broken(self.cx, documents.errors()).await;
+
+        let (mut subjects, mut deferred) = (Vec::new(), Vec::new());
+        for instance in instances {
+            let mut check = Check::new(scope.request.for_target(Target::Instance(instance.id.clone())));
+            declare(self.cx, &mut check, &instance, &documents);
+            match attributes(&check.declaration).count() {
+                _ if !check.is_open() => self.cx.finish(check),
+                calls @ 1.. if scope.may_defer => deferred.push((check.request, calls)),
+                _ => subjects.push((check, Some(instance))),
+            }
+        }
+        if !subjects.is_empty() {
+            self.read_ledger_and_correct(subjects, scope.documents.opened).await;
+        }
+        Ok(Page::new(deferred, next))
+    }
+
+    async fn store(&self, check: &mut Check) {
+        line::update(self.cx, check).await;
+    }
+
+    async fn due(&self, rows: &Rows) -> Result<Due, Failure> {
+        Ok(restart::due(self.cx, rows.get(&keys::restarts())?.data).await)
+    }
+}
+
+impl<'a> Instances<'a> {
+    pub fn new(cx: &'a Context<'a>) -> Self {
+        Self { cx, preflight: Preflight::new(cx) }
+    }
+
+    /// While one Availability Zone is disrupted, EC2 lists nothing, but still answers for the ids of
+    /// instances elsewhere. The ids that undrift knows are those with a document of their own.
+    async fn reconcile_known(&self, scope: &Scope<'_>) {
+        // If this fails too, the listing's failure is still reported and retried.
+        let Ok(documents) = scope.documents.for_all_instances().await else { return };
+        let requests = documents.instances().map(|id| scope.request.for_target(Target::Instance(id.into())));
+        Box::pin(self.reconcile(requests.collect())).await;
+    }
+
+    /// Reads the instances, their documents and the table, all in one round trip.
+    async fn read(
+        &self,
+        requests: &[Request],
+        documents: &DocumentCache<'_>,
+    ) -> (Vec<Subject>, LedgerSnapshot) {
+        let ledger = LedgerSnapshot::read(&self.cx.hub, requests, keys::restarts());
+        tokio::join!(describe(self.cx, requests, documents), ledger)
+    }
+
+    /// Checks instances that were in sync a moment ago. Most still are, and then the table is not read.
+    async fn confirm_in_sync(&self, requests: &[Request], documents: &DocumentCache<'_>) {
+        let mut subjects = describe(self.cx, requests, documents).await;
+        for (check, instance) in subjects.iter_mut().filter(|(check, _)| check.is_open()) {
+            check.plan =
+                instance.as_ref().map(|it| plan_instance(it, &check.declaration)).unwrap_or_default();
+        }
+        if subjects.iter().all(|(check, _)| is_plainly_in_sync(check)) {
+            subjects.into_iter().for_each(|subject| self.finish(subject));
+        } else {
+            self.read_ledger_and_correct(subjects, documents.opened).await;
+        }
+    }
+
+    async fn read_ledger_and_correct(&self, subjects: Vec<Subject>, read_at: Timestamp) {
+        let requests = Vec::from_iter(subjects.iter().map(|(check, _)| check.request.clone()));
+        let ledger = LedgerSnapshot::read(&self.cx.hub, &requests, keys::restarts()).await;
+        Box::pin(self.correct(subjects, &ledger, read_at)).await;
+    }
+
+    /// Plans the instances in groups, and writes them in rounds. `read_at` is when their reads began.
+    async fn correct(&self, subjects: Vec<Subject>, ledger: &LedgerSnapshot, read_at: Timestamp) {
+        let cx = self.cx;
+        let with_cost = subjects.into_iter().map(|subject| {
+            let calls = attributes(&subject.0.declaration).count();
+            (subject, calls)
+        });
+        for group in group_by_cost(with_cost, cx.aws.calls_in(Api::DescribeInstanceAttribute, READING), GROUP)
+        {
+            let (mut writing, others): (Vec<_>, _) = (self.decide(group, ledger).await.into_iter())
+                .partition(|(check, _)| check.plan.has_writes() && !cx.options.preview);
+            self.write(others, ledger, read_at).await;
+            while !writing.is_empty() {
+                let round = Vec::from_iter(writing.drain(..writing.len().min(ROUND)));
+                if cx.now() <= read_at + FRESH {
+                    self.write(round, ledger, read_at).await;
+                    continue;
+                }
+                // The round follows these reads however long they take, or it might never be written.
+                let requests = Vec::from_iter(round.into_iter().map(|(check, _)| check.into_check().request));
+                let documents = DocumentCache::open(cx);
+                let (subjects, ledger) = self.read(&requests, &documents).await;
+                self.write(self.decide(subjects, &ledger).await, &ledger, documents.opened).await;
+            }
+        }
+    }
+
+    /// Plans each instance, and passes the plan through every guard.
+    async fn decide(&self, mut group: Vec<Subject>, ledger: &LedgerSnapshot) -> Vec<Subject<Cleared>> {
+        compare(self.cx, &mut group).await;
+        let (mut guarded, mut instances) = (Vec::new(), Vec::new());
+        for (mut check, mut instance) in group {
+            check.record = OpenRecord::from_snapshot(ledger, &check.request.target);
+            let live = instance.as_ref().map(|instance| &instance.state);
+            let mut check = guard(self.cx, check, live, ledger);
+            if let Some(instance) = &mut instance {
+                self.preflight.check(&mut check, instance, ledger).await;
+                // A drift that can never be written must not use up a claim in every sweep.
+                hold_instance_dependents(&mut check.plan, instance);
+            }
+            guarded.push(check);
+            instances.push(instance);
+        }
+        claim(self.cx, guarded).await.into_iter().zip(instances).collect()
+    }
+
+    /// Makes the planned writes, moves each restart on by one step, and finishes the checks.
+    async fn write(&self, mut round: Vec<Subject<Cleared>>, ledger: &LedgerSnapshot, read_at: Timestamp) {
+        concurrently(round.iter_mut().map(|subject| self.write_without_restart(subject, ledger))).await;
+        for (mut check, instance) in round {
+            Box::pin(restart::advance(self.cx, &mut check, instance.as_ref(), ledger, read_at)).await;
+            self.finish((check.into_check(), instance));
+        }
+    }
+
+    /// On an instance that someone else has stopped, no write needs a restart.
+    async fn write_without_restart(&self, (check, instance): &mut Subject<Cleared>, ledger: &LedgerSnapshot) {
+        let Some(instance) = instance.as_ref().filter(|_| check.plan.has_writes()) else { return };
+        let mut steps = instance_steps(&mut check.plan, instance, false);
+        if instance.power == Power::Stopped && restart::journal(&instance.id, ledger).is_none() {
+            steps.extend(instance_steps(&mut check.plan, instance, true));
+        }
+        let writer = check.writer(self.cx);
+        apply(
+            self.cx,
+            check,
+            &steps,
+            |plan| instance_steps(plan, instance, false),
+            async |write| writer.write_instance(instance, write).await,
+        )
+        .await;
+    }
+
+    fn finish(&self, (mut check, instance): Subject) {
+        check.live = instance.map(|instance| instance.state);
+        check.is_cheap_to_recheck = is_plainly_in_sync(&check);
+        self.cx.finish(check);
+    }
+}
+
+/// Returns whether the instance is unmanaged, or DescribeInstances alone shows that it is in sync.
+/// A restart in progress does not matter here, because it schedules checks of its own.
+fn is_plainly_in_sync(check: &Check) -> bool {
+    matches!(check.ending, None | Some(Ending::Unmanaged))
+        && check.plan.drifts.is_empty()
+        && !check.declaration.fields().iter().any(|field| field.row().read_apart)
+}

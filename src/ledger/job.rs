@@ -1,0 +1,171 @@
+//! The jobs that undrift sends itself, as SQS messages or, for a long wait, as table items.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::request::Request;
+use crate::model::{Kind, Target};
+
+/// Lambda's loop detection cuts a chain of self-sent messages at about 16. After this many, a job
+/// goes through the table, which starts a new chain.
+pub const MAX_HOPS: u32 = 12;
+
+/// Returns the first multiple of `interval` after `time`. Checks that poll on such a grid all ask for the
+/// same wake-up, which is then scheduled once.
+pub fn next_multiple(time: Timestamp, interval: Duration) -> Timestamp {
+    let step = interval.as_secs() as i64;
+    Timestamp::from_second((time.as_second() / step + 1) * step).unwrap_or(time)
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Message {
+    #[serde(rename = "undrift")]
+    pub version: u32,
+    /// How many invocations in a row have led to this message.
+    #[serde(default)]
+    pub hop: u32,
+    #[serde(flatten)]
+    pub job: Job,
+}
+
+impl Message {
+    pub const VERSION: u32 = 1;
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "job", rename_all = "kebab-case")]
+pub enum Job {
+    /// The template's schedule sends this every five minutes.
+    Tick,
+    Check {
+        #[serde(rename = "asks")]
+        requests: Vec<Request>,
+    },
+    Shard(Box<Shard>),
+}
+
+impl Job {
+    /// Prepares a job that SQS has delivered again. The earlier try may have written and then failed to
+    /// schedule its second check, so this try schedules one. For a sweep, the next sweep is that check.
+    pub fn retried(mut self) -> Self {
+        let mark = |request: &mut Request| request.lagging |= request.target != Target::Sweep;
+        match &mut self {
+            Self::Tick => {}
+            Self::Check { requests } => requests.iter_mut().for_each(mark),
+            Self::Shard(shard) => shard.requests_mut().for_each(mark),
+        }
+        self
+    }
+}
+
+/// The queue that a job goes to. It is stored as `urgent`, which is true for the event queue.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "bool", into = "bool")]
+pub enum Lane {
+    #[default]
+    Sweep,
+    Event,
+}
+
+impl Lane {
+    pub fn of(target: &Target) -> Self {
+        Self::from(*target != Target::Sweep)
+    }
+}
+
+impl From<bool> for Lane {
+    fn from(urgent: bool) -> Self {
+        if urgent { Self::Event } else { Self::Sweep }
+    }
+}
+
+impl From<Lane> for bool {
+    fn from(lane: Lane) -> Self {
+        lane == Lane::Event
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct ScheduledJob {
+    pub due: Timestamp,
+    #[serde(rename = "urgent")]
+    pub lane: Lane,
+    #[serde(flatten)]
+    pub job: Job,
+}
+
+/// A shard has an `urgent` of its own, so a stored job can have that member twice. A derived reader
+/// would refuse it.
+impl TryFrom<Value> for ScheduledJob {
+    type Error = serde_json::Error;
+
+    fn try_from(stored: Value) -> Result<Self, Self::Error> {
+        let due = Timestamp::deserialize(&stored["due"])?;
+        Ok(Self { due, lane: Lane::deserialize(&stored["urgent"])?, job: Job::deserialize(stored)? })
+    }
+}
+
+/// One invocation's part of a scan.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shard {
+    #[serde(rename = "campaign")]
+    pub scan: String,
+    /// Empty for the scan's first shard.
+    pub id: String,
+    #[serde(rename = "asks")]
+    pub requests: Vec<Request>,
+    #[serde(rename = "survey")]
+    pub listing: Option<Listing>,
+    #[serde(rename = "urgent")]
+    pub lane: Lane,
+    /// The corrections that the scan has made so far. It is used only where no table counts them.
+    pub spent: usize,
+}
+
+impl Shard {
+    pub fn requests_mut(&mut self) -> impl Iterator<Item = &mut Request> {
+        self.requests.iter_mut().chain(self.listing.as_mut().map(|listing| &mut listing.of))
+    }
+}
+
+/// The listing of every resource that a request covers, and how far it has got.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Listing {
+    pub of: Request,
+    pub cursor: Cursor,
+}
+
+impl Listing {
+    pub fn of(request: Request) -> Self {
+        Self { of: request, cursor: Cursor::new(Kind::Instance, None) }
+    }
+}
+
+/// The kind of resource that is being listed, and where its next page begins.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cursor {
+    Instances { token: Option<String> },
+    Clusters { after: Option<String> },
+}
+
+impl Cursor {
+    pub fn new(kind: Kind, position: Option<String>) -> Self {
+        match kind {
+            Kind::Instance => Self::Instances { token: position },
+            Kind::Entry => Self::Clusters { after: position },
+        }
+    }
+
+    pub fn parts(&self) -> (Kind, Option<String>) {
+        match self.clone() {
+            Self::Instances { token } => (Kind::Instance, token),
+            Self::Clusters { after } => (Kind::Entry, after),
+        }
+    }
+}

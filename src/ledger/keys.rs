@@ -1,0 +1,53 @@
+//! The key of each item in the table.
+
+use jiff::Timestamp;
+
+use crate::aws::Key;
+use crate::model::Target;
+
+/// The partition of findings, in order of time.
+pub const HISTORY: &str = "history";
+/// The partition of jobs that wait longer than a delayed message can, in order of due time.
+pub const WAITS: &str = "wait";
+/// The partition of instances that wait for their turn to restart.
+pub const RESTART_LINE: &str = "line";
+
+/// Sorts after every sort key that begins with a time or a target.
+pub const LAST: &str = "~";
+
+/// Formats a time so that sort keys which begin with it are in order of time.
+pub fn sortable(time: Timestamp) -> String {
+    format!("{time:.3}")
+}
+
+pub fn record(target: &Target) -> Key {
+    Key::new(target.to_string(), "record")
+}
+
+pub fn tried(target: &Target) -> Key {
+    Key::new(target.to_string(), "tried")
+}
+
+pub fn lease(cluster: &str) -> Key {
+    Key::new(format!("cluster/{cluster}"), "lease")
+}
+
+pub fn scan(name: &str) -> Key {
+    Key::new(name, "campaign")
+}
+
+pub fn pauses() -> Key {
+    Key::lone("pauses")
+}
+
+pub fn restarts() -> Key {
+    Key::lone("restarts")
+}
+
+pub fn sweeps() -> Key {
+    Key::lone("sweeps")
+}
+
+pub fn pulse() -> Key {
+    Key::lone("pulse")
+}

@@ -1,0 +1,44 @@
+//! Reading and saving the record that the table keeps for each resource.
+
+use super::keys;
+use super::snapshot::LedgerSnapshot;
+use crate::aws::{Failure, Hub, Stored};
+use crate::model::Target;
+use crate::plan::Record;
+
+/// A resource's record while a check changes it.
+#[derive(Default)]
+pub struct OpenRecord {
+    pub data: Record,
+    /// The item as the table has it, and `data` as it was when last read or saved. `None` if the
+    /// record was not read.
+    saved: Option<(Stored<Record>, Record)>,
+}
+
+impl OpenRecord {
+    pub fn from_snapshot(ledger: &LedgerSnapshot, target: &Target) -> Self {
+        let Ok(stored) = ledger.get::<Record>(&keys::record(target)) else { return Self::default() };
+        Self { data: stored.data.clone(), saved: Some((stored.clone(), stored.data)) }
+    }
+
+    pub fn was_read(&self) -> bool {
+        self.saved.is_some()
+    }
+
+    /// Merges the changes made to `data` into the table's item. Returns `true` if another invocation
+    /// had just recorded the same repairs.
+    pub async fn save(&mut self, hub: &Hub, target: &Target) -> Result<bool, Failure> {
+        let Some((stored, base)) = self.saved.as_mut().filter(|(_, base)| *base != self.data) else {
+            return Ok(false);
+        };
+        let merge = |current: &mut Record| {
+            let is_duplicate = current.anticipates(base, &self.data);
+            current.merge(base, &self.data);
+            is_duplicate
+        };
+        let is_duplicate = (hub.update(&keys::record(target), stored, merge).await)
+            .inspect_err(|error| tracing::error!(%error, "a record could not be saved"))?;
+        base.clone_from(&self.data);
+        Ok(is_duplicate)
+    }
+}

@@ -1,0 +1,97 @@
+//! A request to check one target. Events become requests, and undrift's own messages carry them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Target, Trigger};
+use crate::plan::{Event, Prompt};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Request {
+    pub target: Target,
+    /// As in [`Trigger::only`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only: Option<String>,
+    #[serde(flatten)]
+    pub prompt: Prompt,
+    /// The target has just changed. Reads may still show the old state, so a second check must follow.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub lagging: bool,
+    /// The scan whose `MaxChangesPerSweep` a correction counts against.
+    #[serde(rename = "campaign", default, skip_serializing_if = "Option::is_none")]
+    pub scan: Option<String>,
+    /// The instance is listed in the table as waiting for its turn to restart.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub in_line: bool,
+    /// The previous check found nothing to do, so this one reads the table only if it finds drift.
+    #[serde(rename = "was_calm", default, skip_serializing_if = "Not::not")]
+    pub was_in_sync: bool,
+    /// The positions, in the SQS batch, of the messages to deliver again if the check fails.
+    #[serde(skip)]
+    pub messages: BTreeSet<usize>,
+}
+
+impl Request {
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            only: None,
+            prompt: Prompt::default(),
+            lagging: false,
+            scan: None,
+            in_line: false,
+            was_in_sync: false,
+            messages: BTreeSet::new(),
+        }
+    }
+
+    pub fn from_trigger(Trigger { target, only, cause }: Trigger, now: Timestamp) -> Self {
+        let event = Some(Event { id: cause.id, time: cause.time.unwrap_or(now) });
+        let prompt = Prompt { actor: cause.actor, event, follow_up: false };
+        Self { only, prompt, lagging: true, ..Self::new(target) }
+    }
+
+    /// Returns the same request for another target, such as the instance behind a network interface.
+    pub fn for_target(&self, target: Target) -> Self {
+        Self { target, only: None, ..self.clone() }
+    }
+
+    /// Returns the request that undrift sends itself to check the same target again.
+    pub fn follow_up(&self) -> Self {
+        let prompt = Prompt { follow_up: true, ..self.prompt.clone() };
+        Self { prompt, lagging: false, in_line: false, was_in_sync: false, ..self.clone() }
+    }
+
+    /// Returns a follow-up for after a long wait. It drops the event, so that the wait does not count
+    /// in the `TimeToCorrection` metric.
+    pub fn wake_up(&self) -> Self {
+        let mut request = self.follow_up();
+        request.prompt.event = None;
+        request
+    }
+
+    /// Merges the requests for each target into one, which keeps the latest event that names a caller.
+    pub fn merge(requests: Vec<Self>) -> Vec<Self> {
+        let rank = |it: &Self| (it.prompt.actor.is_some(), it.prompt.event.as_ref().map(|event| event.time));
+        let mut merged = BTreeMap::<_, Self>::new();
+        for mut kept in requests {
+            let key = (kept.target.clone(), kept.only.clone());
+            if let Some(mut dropped) = merged.remove(&key) {
+                if rank(&kept) < rank(&dropped) {
+                    std::mem::swap(&mut kept, &mut dropped);
+                }
+                kept.prompt.follow_up &= dropped.prompt.follow_up;
+                kept.lagging |= dropped.lagging;
+                kept.in_line |= dropped.in_line;
+                kept.was_in_sync &= dropped.was_in_sync;
+                kept.scan = kept.scan.filter(|_| dropped.scan.is_some());
+                kept.messages.append(&mut dropped.messages);
+            }
+            merged.insert(key, kept);
+        }
+        merged.into_values().collect()
+    }
+}

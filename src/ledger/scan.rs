@@ -1,0 +1,54 @@
+//! The record of a scan: a sweep, or the checks that one edited document calls for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
+
+use super::digest::Digest;
+use crate::aws::{Item, Stored};
+
+/// The name of a scan begins with one of these.
+pub const SWEEP: &str = "sweep-";
+pub const CHANGE: &str = "change-";
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ScanRecord {
+    /// Digests of the targets that the scan may correct, up to `MaxChangesPerSweep`.
+    pub claimed: BTreeSet<String>,
+    /// The id of each finished shard, with the stem of its children's ids and their number.
+    pub done: BTreeMap<String, (String, usize)>,
+    pub touched: Option<Timestamp>,
+    pub checked: usize,
+    /// The findings that have not been published yet.
+    pub digest: Digest,
+}
+
+impl Item for ScanRecord {
+    /// A restart that the scan asked for may wait a week for its window.
+    const KEPT_DAYS: u32 = 9;
+}
+
+impl ScanRecord {
+    /// Returns whether the first shard and all its descendants have finished. Following the tree makes
+    /// this right even if a shard ran twice and sent two sets of children.
+    pub fn is_complete(&self) -> bool {
+        let mut open = vec![String::new()];
+        while let Some(id) = open.pop() {
+            let Some((stem, children)) = self.done.get(&id) else { return false };
+            open.extend((0..*children).map(|child| format!("{stem}.{child}")));
+        }
+        true
+    }
+}
+
+/// Scan records as this invocation last saw them, so that most updates need no read.
+#[derive(Default)]
+pub struct ScanRecords(Mutex<BTreeMap<String, Stored<ScanRecord>>>);
+
+impl ScanRecords {
+    pub async fn lock(&self, scan: &str) -> MappedMutexGuard<'_, Stored<ScanRecord>> {
+        MutexGuard::map(self.0.lock().await, |records| records.entry(scan.into()).or_default())
+    }
+}

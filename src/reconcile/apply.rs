@@ -1,0 +1,85 @@
+//! Makes a plan's writes, and counts them in the resource's record.
+
+use std::collections::BTreeSet;
+
+use super::check::{Check, verdict};
+use super::claim::Cleared;
+use super::context::Context;
+use crate::aws::{Failure, Fault};
+use crate::plan::{Plan, Step, Verdict, next_alone, rule_on_rest};
+
+/// Makes the writes in order. A write that fails stops only the steps that depend on it. If AWS
+/// refuses a call with several values, each value is then written alone, with the step that `replan` gives.
+pub async fn apply<W>(
+    cx: &Context<'_>,
+    check: &mut Cleared,
+    steps: &[Step<W>],
+    replan: impl Fn(&mut Plan) -> Vec<Step<W>>,
+    write: impl AsyncFn(&W) -> Result<(), Failure>,
+) {
+    if steps.is_empty() || cx.options.preview {
+        return;
+    }
+    let Check { request, plan, record, faults, needs_recheck, is_duplicate, .. } = &mut **check;
+    let touched = BTreeSet::from_iter(steps.iter().flat_map(|step| step.mends.iter().copied()));
+    let before = record.data.clone();
+    let operator = cx.deployment.operator.as_deref();
+    record.data.intend(touched.iter().map(|&at| &plan.drifts[at]), &request.prompt, operator, cx.now());
+
+    let writing = Box::pin(write_all(plan, steps, replan, write, faults));
+    // The record is saved during the writes, so it delays none of them and precedes their CloudTrail events.
+    let ((), saved) = tokio::join!(biased; writing, record.save(&cx.closing, &request.target));
+    *is_duplicate = saved == Ok(true);
+
+    for at in touched {
+        if plan.drifts[at].verdict == Verdict::Corrected {
+            *needs_recheck = true;
+        } else if let Some(next_try) = record.data.retract(&plan.drifts[at], &before) {
+            plan.wake_at(next_try);
+        }
+    }
+}
+
+async fn write_all<W>(
+    plan: &mut Plan,
+    steps: &[Step<W>],
+    replan: impl Fn(&mut Plan) -> Vec<Step<W>>,
+    write: impl AsyncFn(&W) -> Result<(), Failure>,
+    faults: &mut Vec<Fault>,
+) {
+    for step in steps {
+        let (mut outcome, is_refused) = attempt(plan, step, &write, faults).await;
+        if !is_refused || step.mends.len() == 1 {
+            step.mends.iter().for_each(|&at| plan.drifts[at].verdict = outcome.clone());
+            continue;
+        }
+        while let Some(part) = next_alone(plan, &step.mends, &replan).filter(|part| part.mends != step.mends)
+        {
+            let (own, is_refused) = attempt(plan, &part, &write, faults).await;
+            part.mends.iter().for_each(|&at| plan.drifts[at].verdict = own.clone());
+            // A write with no answer may have landed, and the next write of the whole set would undo it.
+            if own != Verdict::Corrected && !is_refused {
+                outcome = own;
+                break;
+            }
+        }
+        rule_on_rest(plan, &step.mends, &replan, &outcome);
+    }
+}
+
+/// Makes one write, unless a step that it depends on is not done. Returns the verdict for its drifts,
+/// and whether one of its values may have caused a failure.
+async fn attempt<W>(
+    plan: &Plan,
+    step: &Step<W>,
+    write: &impl AsyncFn(&W) -> Result<(), Failure>,
+    faults: &mut Vec<Fault>,
+) -> (Verdict, bool) {
+    if let Some(obstacle) = step.obstacle(plan) {
+        return (obstacle, true);
+    }
+    let Err(failure) = write(&step.write).await else { return (Verdict::Corrected, false) };
+    faults.push(failure.fault);
+    // An IAM condition can deny one tag key or one security group.
+    (verdict(&failure), matches!(failure.fault, Fault::Refused | Fault::Denied | Fault::NotFound))
+}

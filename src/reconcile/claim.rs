@@ -1,0 +1,81 @@
+//! The last guard: one scan corrects at most `MaxChangesPerSweep` resources.
+
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+
+use super::check::Check;
+use super::context::Context;
+use super::guard::Guarded;
+use crate::aws::Writer;
+use crate::ledger::keys;
+use crate::ledger::scan::ScanRecord;
+use crate::model::{Reason, digest};
+use crate::plan::is_expiry;
+
+/// A check that has passed every guard, so whatever is still planned may be written.
+pub struct Cleared(Check);
+
+/// Counts each check that has writes against its scan's limit, and holds those that exceed it.
+/// The removal of access that has expired is never held, and does not count.
+pub async fn claim(cx: &Context<'_>, guarded: Vec<Guarded>) -> Vec<Cleared> {
+    let mut cleared = Vec::from_iter(guarded.into_iter().map(|guarded| Cleared(guarded.0)));
+    let mut by_scan = BTreeMap::<String, Vec<(String, &mut Check)>>::new();
+    let counts = |check: &Check| check.plan.has_writes() && !is_expiry(&check.plan, &check.declaration);
+    for Cleared(check) in cleared.iter_mut().filter(|check| counts(check)) {
+        if let Some(scan) = check.request.scan.clone() {
+            by_scan.entry(scan).or_default().push((digest(check.request.target.to_string()), check));
+        }
+    }
+    let limit = cx.settings().max_changes;
+    let room = limit.saturating_sub(cx.scan.as_ref().map_or(0, |(_, spent)| *spent));
+    for (scan, checks) in by_scan {
+        let add_claims = |record: &mut ScanRecord| {
+            for (mark, _) in &checks {
+                if record.claimed.len() < room {
+                    record.claimed.insert(mark.clone());
+                }
+            }
+        };
+        let mut record = cx.scans.lock(&scan).await;
+        let result = cx.hub.update(&keys::scan(&scan), &mut record, add_claims).await;
+        for (_, check) in checks.into_iter().filter(|(mark, _)| !record.data.claimed.contains(mark)) {
+            if let Err(failure) = &result {
+                // Without the count, not even a protection is written.
+                check.faults.push(failure.fault);
+                let message = format!("it waits for undrift's table, which counts corrections: {failure}");
+                check.plan.hold_all(Reason::LedgerUnavailable, message);
+            } else {
+                let message = format!(
+                    "one sweep or edit corrects at most {limit} resources: the next sweep goes on, or run `undrift apply`"
+                );
+                check.plan.hold_all(Reason::Limit, message);
+            }
+        }
+    }
+    cleared
+}
+
+impl Cleared {
+    /// Returns the client that changes resources. The engine has no other way to get one.
+    pub fn writer(&self, cx: &Context<'_>) -> Writer {
+        cx.writer.clone()
+    }
+
+    pub fn into_check(self) -> Check {
+        self.0
+    }
+}
+
+impl Deref for Cleared {
+    type Target = Check;
+
+    fn deref(&self) -> &Check {
+        &self.0
+    }
+}
+
+impl DerefMut for Cleared {
+    fn deref_mut(&mut self) -> &mut Check {
+        &mut self.0
+    }
+}

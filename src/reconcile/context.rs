@@ -1,0 +1,127 @@
+//! What checks need to know and to call, for one batch of events, one shard or one command.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::check::Check;
+use super::options::Options;
+use crate::aws::{Aws, Clients, Failure, Hub, Writer};
+use crate::ledger::scan::{SWEEP, ScanRecords};
+use crate::model::{Location, Settings};
+
+/// What stays the same for as long as the process lives.
+pub struct Deployment {
+    pub location: Location,
+    pub settings: Settings,
+    /// The caller's ARN, in the CLI.
+    pub operator: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Operator,
+    /// The function, invoked with a bare event.
+    Direct,
+    /// The function, invoked with an SQS batch. Nobody reads its report.
+    Queue,
+}
+
+pub struct Context<'a> {
+    pub deployment: &'a Deployment,
+    pub options: &'a Options<'a>,
+    pub caller: Caller,
+    /// Reads the managed account.
+    pub aws: Aws,
+    /// Changes the managed account. Only a check that has passed its guards hands it out.
+    pub(super) writer: Writer,
+    pub hub: Hub,
+    /// The hub with a later deadline, for saving and reporting once the time for checks is up.
+    pub closing: Hub,
+    /// How many invocations in a row have led to this one.
+    pub hop: u32,
+    /// The scan whose shard is running, and the corrections it has made where no table counts them.
+    pub scan: Option<(String, usize)>,
+    pub scans: ScanRecords,
+    /// Whether the resources come from a listing, and were not named by an event or an operator.
+    pub is_listing: Cell<bool>,
+    /// The names of the broken documents that have been reported.
+    pub(super) broken: RefCell<BTreeSet<String>>,
+    finished: RefCell<Vec<Check>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(
+        deployment: &'a Deployment,
+        clients: &Clients,
+        options: &'a Options<'a>,
+        caller: Caller,
+    ) -> Self {
+        Self {
+            deployment,
+            options,
+            caller,
+            aws: clients.aws.clone(),
+            writer: clients.writer.clone(),
+            hub: clients.hub.clone(),
+            closing: clients.hub.clone(),
+            hop: 0,
+            scan: None,
+            scans: ScanRecords::default(),
+            is_listing: Cell::new(false),
+            broken: RefCell::default(),
+            finished: RefCell::default(),
+        }
+    }
+
+    /// Makes checks stop `reserve` before `deadline`, which leaves time to report them.
+    pub fn until(mut self, deadline: Timestamp, reserve: Duration) -> Self {
+        self.aws = self.aws.until(deadline - reserve);
+        self.writer = self.writer.until(deadline - reserve);
+        self.hub = self.hub.until(deadline - reserve);
+        self.closing = self.closing.until(deadline - reserve / 8);
+        self
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.aws.now()
+    }
+
+    pub fn settings(&self) -> &'a Settings {
+        &self.deployment.settings
+    }
+
+    pub fn has_queue(&self) -> bool {
+        self.settings().queue_url.is_some() && !self.options.preview
+    }
+
+    pub fn scan_name(&self) -> Option<&str> {
+        self.scan.as_ref().map(|(name, _)| name.as_str())
+    }
+
+    /// Returns whether checks also ask IAM about each principal. That is too slow for an event.
+    pub fn is_thorough(&self) -> bool {
+        self.caller == Caller::Operator || self.scan_name().is_some_and(|name| name.starts_with(SWEEP))
+    }
+
+    pub async fn save_record(&self, check: &mut Check) -> Result<(), Failure> {
+        if self.options.preview {
+            return Ok(());
+        }
+        check.record.save(&self.closing, &check.request.target).await.map(drop)
+    }
+
+    /// Hands over a finished check, to be reported and followed up.
+    pub fn finish(&self, check: Check) {
+        if let Some(progress) = self.options.progress {
+            progress(&check.request.target);
+        }
+        self.finished.borrow_mut().push(check);
+    }
+
+    pub fn take_finished(&self) -> Vec<Check> {
+        self.finished.take()
+    }
+}

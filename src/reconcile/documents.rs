@@ -1,0 +1,135 @@
+//! Reads documents from Parameter Store, and reports the broken ones.
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use tokio::sync::{Mutex, OnceCell};
+
+use super::check::Check;
+use super::context::Context;
+use crate::aws::{Failure, Parameter, Undecrypted};
+use crate::declare::{DocumentError, Documents};
+use crate::ledger::request::Request;
+use crate::model::Target;
+
+/// For up to this many instances, reading their documents by name takes no more calls than a listing.
+const FEW: usize = 20;
+
+/// The listing stops once it holds this much text. Ten thousand documents can come to 80 MB.
+const LISTED_BYTES: usize = 4 << 20;
+
+/// A document's text, or why it cannot be read.
+type Text = Result<String, String>;
+
+/// Keeps documents for one round of reads, so that the shared ones are read once.
+pub struct DocumentCache<'a> {
+    cx: &'a Context<'a>,
+    /// Nothing in the cache was read before this time.
+    pub opened: Timestamp,
+    shared: OnceCell<Documents>,
+    listed: Mutex<Listed>,
+}
+
+/// The instances' own documents, as far as they have been listed.
+#[derive(Default)]
+struct Listed {
+    texts: BTreeMap<String, Text>,
+    bytes: usize,
+    token: Option<String>,
+    is_whole: bool,
+}
+
+impl<'a> DocumentCache<'a> {
+    pub fn open(cx: &'a Context<'a>) -> Self {
+        Self { cx, opened: cx.now(), shared: OnceCell::new(), listed: Mutex::default() }
+    }
+
+    pub async fn for_cluster(&self, cluster: &str) -> Result<Documents, Failure> {
+        self.with_shared(self.under(&format!("clusters/{cluster}"))).await
+    }
+
+    pub async fn for_instances(&self, ids: &[String]) -> Result<Documents, Failure> {
+        self.with_shared(self.of_instances(ids)).await
+    }
+
+    pub async fn for_all_instances(&self) -> Result<Documents, Failure> {
+        self.with_shared(self.under("instances")).await
+    }
+
+    /// Returns the shared documents together with `own`, or else the operator's local documents.
+    async fn with_shared(
+        &self,
+        own: impl Future<Output = Result<Documents, Failure>>,
+    ) -> Result<Documents, Failure> {
+        if let Some(local) = self.cx.options.documents {
+            return Ok(local.clone());
+        }
+        let (shared, own) = tokio::join!(self.shared.get_or_try_init(|| self.under("shared")), own);
+        let mut documents = shared?.clone();
+        documents.extend(own?);
+        Ok(documents)
+    }
+
+    async fn under(&self, path: &str) -> Result<Documents, Failure> {
+        let parameters =
+            self.cx.hub.each_parameter_under(&format!("{}/{path}", self.cx.settings().prefix)).await?;
+        Ok(self.parse(parameters.into_iter().map(name_and_text)))
+    }
+
+    /// Listing and reading by name both return ten documents a call. Listing is far cheaper when few
+    /// instances have a document, so it is tried first, for as many calls as reading by name would take.
+    async fn of_instances(&self, ids: &[String]) -> Result<Documents, Failure> {
+        let folder = format!("{}/instances", self.cx.settings().prefix);
+        let mut listed = self.listed.lock().await;
+        let mut pages = if ids.len() > FEW { ids.len().div_ceil(10) } else { 0 };
+        while pages > 0 && !listed.is_whole && listed.bytes < LISTED_BYTES {
+            let page = self.cx.hub.parameter_page(&folder, listed.token.clone()).await?;
+            listed.bytes += page.items.iter().flatten().map(|parameter| parameter.text.len()).sum::<usize>();
+            listed.texts.extend(page.items.into_iter().map(name_and_text));
+            listed.is_whole = page.next.is_none();
+            listed.token = page.next;
+            pages -= 1;
+        }
+        let names = ids.iter().map(|id| format!("{folder}/{id}"));
+        let (known, unknown): (Vec<_>, Vec<_>) = names.partition(|name| listed.texts.contains_key(name));
+        let mut documents = self.parse(known.iter().map(|name| (name, &listed.texts[name])));
+        if !listed.is_whole {
+            documents.extend(
+                self.parse(self.cx.hub.each_parameter(&unknown).await?.into_iter().map(name_and_text)),
+            );
+        }
+        Ok(documents)
+    }
+
+    fn parse(&self, parameters: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Text>)>) -> Documents {
+        let (mut documents, prefix) = (Documents::default(), &self.cx.settings().prefix);
+        for (name, text) in parameters {
+            match text.borrow() {
+                Ok(text) => documents.insert(prefix, name.as_ref(), text),
+                Err(why) => documents.insert_unreadable(prefix, name.as_ref(), why),
+            }
+        }
+        documents
+    }
+}
+
+fn name_and_text(read: Result<Parameter, Undecrypted>) -> (String, Text) {
+    read.map_or_else(|error| (error.name.clone(), Err(error.message())), |it| (it.name, Ok(it.text)))
+}
+
+/// Reports each broken document once, under its own name, however many resources it blocks.
+pub async fn report_broken(cx: &Context<'_>, errors: impl IntoIterator<Item = &DocumentError>) {
+    for error in errors {
+        if cx.broken.borrow_mut().insert(error.name.clone()) {
+            let request = Request::new(Target::Parameter(error.name.clone()));
+            let mut check = Check::read_record(request, &cx.hub).await;
+            if !check.record.was_read() {
+                // Nothing is published without the record, so the next page of resources tries again.
+                cx.broken.borrow_mut().remove(&error.name);
+            }
+            check.end_invalid(error);
+            cx.finish(check);
+        }
+    }
+}

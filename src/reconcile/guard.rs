@@ -1,0 +1,75 @@
+//! The guards that every kind of resource shares: report mode, pauses, fights and an operator's approval.
+
+use std::ops::{Deref, DerefMut};
+
+use super::check::Check;
+use super::context::Context;
+use crate::ledger::snapshot::LedgerSnapshot;
+use crate::model::{Mode, Reason, State};
+use crate::plan::{Plan, brake_for_outage};
+
+/// A check that has passed [`guard`]. Its kind may hold more of its drifts, and must release none.
+pub struct Guarded(pub(super) Check);
+
+/// Holds the drifts that must not be written now. It makes no call.
+pub fn guard(cx: &Context<'_>, mut check: Check, live: Option<&State>, ledger: &LedgerSnapshot) -> Guarded {
+    let (options, now) = (cx.options, cx.now());
+    let Check { request, plan, record, ending: None, .. } = &mut check else { return Guarded(check) };
+    record.data.observe(plan, &request.prompt, now);
+    if !plan.has_writes() {
+        return Guarded(check);
+    }
+    if cx.settings().mode == Mode::Report {
+        let message = "the stack is in report mode: deploy it with Mode=enforce to have this corrected";
+        plan.hold_all(Reason::ReportMode, message);
+    }
+    match ledger.pauses() {
+        Ok(pauses) if record.was_read() => pauses.brake(plan, &request.target, now),
+        unread => {
+            let why = unread.err().map_or("the resource's record is unreadable".into(), ToString::to_string);
+            if options.preview {
+                plan.warnings.push(format!("pauses and fights are not shown: {why}"));
+            } else {
+                brake_for_outage(plan, &why);
+            }
+        }
+    }
+    if !options.insist {
+        if !options.preview {
+            record.data.settle(plan, live, &request.prompt, now);
+        }
+        record.data.slow(plan, &request.prompt, now);
+    }
+    if let Some(approved) = options.approved {
+        let message = "it appeared after the plan that you agreed to: run `undrift apply` again";
+        plan.hold(|drift| !approved.covers(&request.target, &drift.change()), Reason::NotApproved, message);
+    }
+    hold_if_interrupted(cx, plan);
+    Guarded(check)
+}
+
+pub fn hold_if_interrupted(cx: &Context<'_>, plan: &mut Plan) {
+    if cx.options.interrupted.is_some_and(|interrupted| interrupted.get()) {
+        plan.hold_all(Reason::NotApproved, "the command was interrupted: run `undrift apply` again");
+    }
+}
+
+impl Guarded {
+    pub fn into_check(self) -> Check {
+        self.0
+    }
+}
+
+impl Deref for Guarded {
+    type Target = Check;
+
+    fn deref(&self) -> &Check {
+        &self.0
+    }
+}
+
+impl DerefMut for Guarded {
+    fn deref_mut(&mut self) -> &mut Check {
+        &mut self.0
+    }
+}
