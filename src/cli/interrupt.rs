@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::pin::pin;
 
-use super::console::Console;
+use super::output::console::Console;
 
 /// Runs `work`. The first Ctrl-C only sets `interrupted`, so that the work can end at a safe point.
 /// A second one abandons the work, and `None` is returned.

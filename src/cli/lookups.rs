@@ -1,7 +1,7 @@
 //! Checks typed names against what the account has, which no check offline can do.
 
-use super::page::some_of;
-use super::render;
+use super::output::page::some_of;
+use super::output::render;
 use super::session::Session;
 use crate::declare::policy_advice;
 use crate::engine::Checked;

@@ -1,35 +1,15 @@
 //! The `undrift` command. It reaches the world only through a [`Host`], so tests run it in process.
 
-// What the commands stand on.
 mod args;
-mod console;
-mod document_keys;
-mod edits;
-mod folder;
+mod commands;
 mod interrupt;
 mod lookups;
-mod order;
-mod page;
-mod render;
+mod output;
 mod session;
-mod stage;
-mod store;
+mod simulated;
+mod storage;
 mod targets;
 mod times;
-
-// The commands.
-mod accept;
-mod brakes;
-mod check;
-mod clear;
-mod demo;
-mod doctor;
-mod documents;
-mod events;
-mod explain;
-mod history;
-mod import;
-mod sandbox;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -42,9 +22,12 @@ use serde_json::json;
 
 pub use self::args::Arguments;
 use self::args::{Command, Format};
-use self::console::Console;
-pub use self::console::Terminal;
+use self::commands::{accept, brakes, check, doctor, documents, events, explain, history, import};
+use self::output::console::Console;
+pub use self::output::console::Terminal;
+use self::output::{console, render};
 use self::session::Context;
+use self::simulated::{demo, sandbox};
 use crate::aws::{Failure, SdkConfig};
 use crate::model::printable;
 

@@ -9,8 +9,8 @@ use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::Value;
 
 use super::args::Global;
-use super::console::Console;
-use super::render;
+use super::output::console::Console;
+use super::output::render;
 use crate::aws::{Api, Aws, Clients, Failure, Fault, Hub, Profile, SdkConfig, SignIn, operator_config};
 use crate::engine::{Checked, Engine, Log, Options, Setup};
 use crate::model::{Report, Settings, Target};

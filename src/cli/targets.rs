@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use super::page::some_of;
+use super::output::page::some_of;
 use super::session::Session;
 use crate::aws::Selection;
 use crate::model::{Arn, Principal, Target, TargetError};

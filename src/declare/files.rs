@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::document::Document;
-use super::yaml::{self, Fault, Parsed};
+use super::parse::document::Document;
+use super::syntax::yaml::{self, ParseError, Parsed};
 use super::{DocumentError, Place, to_stored};
 use crate::model::is_parameter_char;
 
@@ -50,9 +50,10 @@ pub fn review(prefix: &str, parameter_name: &str, text: &str) -> Result<Vec<Docu
         Err(fault) if text.replace("\r\n", "\n").chars().count() > MAX_ADVANCED_CHARACTERS => {
             return Err(named(fault));
         }
-        Err(Fault { message, .. }) => {
-            warnings
-                .push(Fault::new(format!("`push` refuses it unless it is stored already, since {message}")));
+        Err(ParseError { message, .. }) => {
+            warnings.push(ParseError::new(format!(
+                "`push` refuses it unless it is stored already, since {message}"
+            )));
         }
     }
     Ok(warnings.into_iter().map(named).collect())
@@ -71,7 +72,7 @@ fn parse(prefix: &str, name: &str, text: &str) -> Parsed<Document> {
 fn check_size(text: &str) -> Parsed<()> {
     let size = to_stored(text).len();
     if size > MAX_STORED_BYTES {
-        return Err(Fault::new(format!(
+        return Err(ParseError::new(format!(
             "it would take {size} bytes, and a parameter holds {MAX_STORED_BYTES}: spread a cluster's entries \
              over more documents, or move some of an instance's fields to a shared one"
         )));
@@ -97,5 +98,5 @@ fn check_name(prefix: &str, name: &str) -> Parsed<Place> {
     } else {
         "no document is read from here: move it to instances/INSTANCE_ID, clusters/CLUSTER/NAME or shared/NAME".into()
     };
-    Err(Fault::new(message))
+    Err(ParseError::new(message))
 }

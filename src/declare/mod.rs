@@ -15,45 +15,22 @@
 //! | `accept` | an [`Acceptance`] |
 //! | `schema` | [`schema()`] |
 
-// Reading: a text to a tree, a tree to a document, and layers to a declaration.
-mod cluster;
-mod document;
-mod documents;
-mod entry;
-mod fields;
-mod layers;
-mod names;
-mod place;
-mod read;
-mod selector;
-mod settings;
-mod slips;
-mod stored;
-mod tag_layers;
-mod tags;
-mod username;
-mod yaml;
-
-// Writing: new documents, edits in place, and what a folder of them needs.
-mod accept;
-mod emit;
 mod files;
-mod import;
-mod layout;
-mod refusal;
-mod revise;
+mod parse;
+mod place;
+mod resolve;
 mod schema;
-mod spell;
-mod splice;
+mod syntax;
+mod write;
 
-pub use accept::Acceptance;
-pub use cluster::ClusterDeclaration;
-pub use documents::{DocumentError, Documents};
 pub use files::{file_path, parameter_name, review, validate};
-pub use import::{Imported, import_cluster, import_instance};
-pub use names::policy_advice;
+pub use parse::names::policy_advice;
+pub use parse::selector::Selector;
 pub use place::Place;
-pub use refusal::Refusal;
+pub use resolve::cluster::ClusterDeclaration;
+pub use resolve::documents::{DocumentError, Documents};
 pub use schema::schema;
-pub use selector::Selector;
-pub use stored::{from_stored, to_stored};
+pub use syntax::stored::{from_stored, to_stored};
+pub use write::accept::Acceptance;
+pub use write::import::{Imported, import_cluster, import_instance};
+pub use write::refusal::Refusal;

@@ -2,10 +2,10 @@
 
 use serde_json::{Value as Json, json};
 
-use super::document::SPARE_PREFIX;
-use super::fields::USER_DATA_BASE64;
-use super::names::{MAX_TAG_KEY, MAX_TAG_VALUE};
-use super::settings::{self, DAYS, MODES, OWNERSHIPS, RESTARTS, UNDECLARED};
+use super::parse::document::SPARE_PREFIX;
+use super::parse::fields::USER_DATA_BASE64;
+use super::parse::names::{MAX_TAG_KEY, MAX_TAG_VALUE};
+use super::parse::settings::{self, DAYS, MODES, OWNERSHIPS, RESTARTS, UNDECLARED};
 use crate::model::{Field, Kind, Shape};
 
 /// A JSON Schema (draft 7, which editors know best) that fits all three kinds of document.

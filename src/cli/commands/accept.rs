@@ -1,0 +1,192 @@
+//! `accept`.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::aws::{Failure, Selection};
+use crate::cli::Exit;
+use crate::cli::args::Accept;
+use crate::cli::output::page::{BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW, count};
+use crate::cli::output::render::{self, Names};
+use crate::cli::session::{Context, Session};
+use crate::cli::storage::edits::{self, Edit};
+use crate::cli::storage::folder::{self, Folder};
+use crate::cli::storage::store::Store;
+use crate::declare::{Acceptance, Refusal};
+use crate::engine::{Checked, Options};
+use crate::model::{Change, Instance, Outcome, ResourceReport, Status, Target, printable};
+use crate::plan::unknown_group_names;
+
+/// Where the documents are.
+enum Home {
+    Local(Folder),
+    Stored(Store),
+}
+
+impl Home {
+    fn edit(&self, name: &str, text: String) -> Result<Edit> {
+        match self {
+            Self::Local(folder) => folder.edit(name, text),
+            Self::Stored(store) => Ok(store.edit(name, Some(text))),
+        }
+    }
+
+    async fn save(&self, context: &Context, session: &Session, edits: &[Edit]) -> Result<()> {
+        match self {
+            Self::Local(_) => folder::save(edits),
+            Self::Stored(store) => {
+                store.write(session, &context.console, &store.order(session, edits).await?).await
+            }
+        }
+    }
+}
+
+pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
+    let console = &context.console;
+    let folder = args.dir.map(|dir| Folder::sound(context, &dir)).transpose()?;
+    let session = context.connect().await?;
+    let targets = session.targets(&args.scope.targets).await?;
+    let (documents, home) = match folder {
+        Some(folder) => (folder.documents(), Home::Local(folder)),
+        None => Store::read(&session).await.map(|store| (store.documents(&[]), Home::Stored(store)))?,
+    };
+    let mut checked = session
+        .check(&targets, Options { preview: true, documents: Some(&documents), ..Options::default() })
+        .await;
+    session.warn_of_missing_clusters(&mut checked).await;
+    let names = render::names(&checked);
+    // What could not be read whole is left alone: unknown is not absent.
+    let (drifted, others): (Vec<_>, Vec<_>) =
+        checked.into_iter().partition(|checked| checked.report.status == Status::Drifted);
+    let others = session.report(&others).resources;
+
+    let mut acceptance = Acceptance::new(session.prefix(), documents, session.engine.settings().trust_tags);
+    let refusals = take_in(&session, &drifted, &mut acceptance).await?;
+    let (mut page, mut accepted, mut refused) = (Page::default(), Vec::new(), Vec::new());
+    for (Checked { report, live, .. }, refusals) in drifted.iter().zip(refusals) {
+        let inverse = inverted(report, &refusals);
+        page.append(resource_page(&inverse, live.is_some(), &refusals, &names)).gap();
+        refused.extend(refusals.iter().map(|Refusal { subject, reason }| {
+            json!({"target": report.target, "subject": subject, "reason": reason})
+        }));
+        accepted.extend(Some(inverse).filter(|inverse| !inverse.changes.is_empty()));
+    }
+    let edits: Vec<Edit> =
+        acceptance.edited.into_iter().map(|(name, text)| home.edit(&name, text)).collect::<Result<_>>()?;
+    page.append(render::resources(&others, &names)).append(edits::page(session.prefix(), &edits));
+    for warning in &acceptance.warnings {
+        page.line(YELLOW, "warning: ").then(PLAIN, warning).gap();
+    }
+
+    let changes = count(accepted.iter().map(|resource| resource.changes.len()).sum(), "change");
+    let amount = format!("{changes} in {}", count(edits.len(), "document"));
+    let writes = !edits.is_empty() && !args.preview_only;
+    if drifted.is_empty() {
+        page.append(render::summary("Plan", &others));
+    } else if !writes {
+        page.line(BOLD, format_args!("To accept: {amount}. Nothing was written."));
+    } else {
+        let place = if let Home::Local(_) = home { "the folder".into() } else { session.place() };
+        console.confirm(page, &format!("Accept {amount} of {place}?"), args.consent)?;
+        home.save(context, &session, &edits).await?;
+        page = accepted_page(&amount, &home);
+    }
+    if !refused.is_empty() {
+        page.line(RED, format_args!("Drift remains, after {}.", count(refused.len(), "refusal")));
+    }
+
+    let remains = !refused.is_empty() || (!drifted.is_empty() && !writes);
+    let exit = render::exit(&others).max(Exit::Drift.when(remains));
+    let mut result = json!(session.engine.report(accepted.into_iter().chain(others)));
+    result["written"] = writes.into();
+    result["documents"] = edits::json(&edits);
+    result["refused"] = Value::Array(refused);
+    result["warnings"] = json!(acceptance.warnings);
+    console.answer(result, &page);
+    Ok(exit)
+}
+
+/// Tells `acceptance` of each resource, and gives what it refused of each.
+async fn take_in(
+    session: &Session,
+    drifted: &[Checked],
+    acceptance: &mut Acceptance,
+) -> Result<Vec<Vec<Refusal>>, Failure> {
+    let aws = session.aws();
+    let targets = drifted.iter().map(|checked| &checked.report.target);
+    let ids = Vec::from_iter(targets.filter(|target| target.cluster().is_none()).map(ToString::to_string));
+    // For the names of their security groups. The values are those that the plan saw.
+    let instances = aws.instances(Selection::Ids(&ids)).await?;
+    let mut refusals = Vec::new();
+    for Checked { report, plan, declaration, live } in drifted {
+        let paths = Vec::from_iter(plan.drifts.iter().map(|drift| drift.path.clone()));
+        let id = report.target.to_string();
+        refusals.push(match (&report.target, instances.iter().find(|instance| instance.id == id), live) {
+            // A plan does not read the policies of an entry that no document lists.
+            (Target::Entry { cluster, principal }, ..) if declaration.presence.is_none() => {
+                let entry = aws.whole_entry(cluster, principal).await?;
+                acceptance.entry(cluster, principal, entry.as_ref().map(|entry| &entry.state), &paths)
+            }
+            (Target::Entry { cluster, principal }, ..) => {
+                acceptance.entry(cluster, principal, live.as_ref(), &paths)
+            }
+            (_, Some(instance), Some(state)) => {
+                let mut instance = Instance { state: state.clone(), ..instance.clone() };
+                let names = unknown_group_names(&instance, declaration);
+                instance
+                    .groups
+                    .extend(aws.group_ids(instance.vpc.as_deref().unwrap_or_default(), &names).await?);
+                acceptance.instance(&instance, &paths)
+            }
+            _ => vec![Refusal { subject: id, reason: "it is gone".into() }],
+        });
+    }
+    Ok(refusals)
+}
+
+/// The plan's changes turned round, less those refused: `live` is what was declared, and `desired`
+/// what will be.
+fn inverted(report: &ResourceReport, refusals: &[Refusal]) -> ResourceReport {
+    let whole = match &report.target {
+        Target::Entry { principal, .. } => principal.clone(),
+        instance => instance.to_string(),
+    };
+    let is_refused = |change: &Change| {
+        refusals.iter().any(|refusal| refusal.subject == printable(&change.path) || refusal.subject == whole)
+    };
+    let changes = report.changes.iter().filter(|change| !is_refused(change)).map(|change| Change {
+        live: change.desired.clone(),
+        desired: change.live.clone(),
+        outcome: Outcome::Planned,
+        reason: None,
+        message: None,
+        ..change.clone()
+    });
+    ResourceReport { changes: changes.collect(), ..report.clone() }
+}
+
+/// What becomes of one resource, given its [`inverted`] report.
+fn resource_page(inverse: &ResourceReport, exists: bool, refusals: &[Refusal], names: &Names) -> Page {
+    let fate = match (inverse.changes.is_empty(), exists) {
+        (true, _) => " cannot be accepted",
+        (false, true) => " will be declared as it is",
+        (false, false) => " was deleted, and will not be created again",
+    };
+    let mut page = Page::of(YELLOW, "~ ");
+    page.then(BOLD, render::label(&inverse.target, names)).then(PLAIN, fate);
+    page.append(render::changes(&inverse.changes).indented(4));
+    for refusal in refusals {
+        page.line(RED, "    refused: ").then(PLAIN, refusal);
+    }
+    page
+}
+
+fn accepted_page(amount: &str, home: &Home) -> Page {
+    let next = match home {
+        Home::Local(_) => "The function goes by the old text until `undrift push`.",
+        Home::Stored(_) => "If a folder holds these documents too, run `undrift pull --overwrite` on it.",
+    };
+    let mut page = Page::of(GREEN.bold(), format_args!("Accepted {amount}."));
+    page.line(DIM, next);
+    page
+}

@@ -1,0 +1,171 @@
+//! `pause` and `resume`.
+
+use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::aws::{Api, Selection};
+use crate::cli::args;
+use crate::cli::output::page::{BOLD, GREEN, PLAIN, Page, YELLOW, count};
+use crate::cli::output::render::{self, Names};
+use crate::cli::session::{Context, Session, unsent};
+use crate::cli::{Exit, times};
+use crate::engine::Vitals;
+use crate::model::{Target, clock};
+use crate::plan::{Pause, Pauses};
+
+/// All pauses share one item of the table, which every check reads.
+const LONGEST_REASON: usize = 200;
+
+pub fn describe(target: &Target, pause: &Pause, now: Timestamp) -> String {
+    let Pause { until, reason, by } = pause;
+    let (target, left) = (render::label(target, &Names::new()), times::between(now, *until));
+    format!("{target} is paused until {} ({left} more) by {by}: {reason}", clock(*until))
+}
+
+/// Describes a pause that this release cannot read, given its key in the table.
+pub fn describe_unreadable(key: &str) -> String {
+    let held = key.parse().map_or("everything".into(), |target| render::label(&target, &Names::new()));
+    format!("a pause that this release cannot read ({key}) holds {held}")
+}
+
+fn listed(pauses: &Pauses, now: Timestamp) -> Page {
+    let mut page = Page::default();
+    for (target, pause) in &pauses.known {
+        page.line(PLAIN, describe(target, pause, now));
+    }
+    for key in pauses.unreadable.keys() {
+        page.line(YELLOW, describe_unreadable(key));
+    }
+    page
+}
+
+fn to_json(pauses: &Pauses) -> Value {
+    let one = |(target, Pause { until, reason, by }): (&Target, &Pause)| json!({"target": target, "until": until, "reason": reason, "by": by});
+    let unreadable = |(key, stored): (&String, &Value)| json!({"target": key, "until": stored["until"], "reason": describe_unreadable(key), "by": stored["by"]});
+    pauses.known.iter().map(one).chain(pauses.unreadable.iter().map(unreadable)).collect()
+}
+
+/// A pause on a mistyped id would protect nothing. A read that fails does not stand in a brake's way.
+async fn is_missing(session: &Session, target: &Target) -> bool {
+    match (target, target.cluster()) {
+        (Target::Instance(id), _) => session
+            .aws()
+            .instances(Selection::Ids(std::slice::from_ref(id)))
+            .await
+            .is_ok_and(|found| found.is_empty()),
+        (_, Some(cluster)) => session.aws().principals(cluster).await.is_ok_and(|found| found.is_none()),
+        _ => false,
+    }
+}
+
+pub async fn pause(context: &Context, args: args::Pause) -> Result<Exit> {
+    let session = context.connect().await?;
+    session.need_table("a pause")?;
+    if let Some(reason) = &args.reason {
+        ensure!(!reason.trim().is_empty(), "--reason is empty: say why, for whoever finds the pause");
+        ensure!(reason.chars().count() <= LONGEST_REASON, "keep --reason to {LONGEST_REASON} characters");
+        let target = match &args.target {
+            Some(text) => session.resource(text).await?,
+            None => Target::Sweep,
+        };
+        ensure!(!is_missing(&session, &target).await, "{} has no {target}", session.place());
+        let now = session.aws().now();
+        let mut replaced = session.engine.pauses().await?;
+        replaced.known.retain(|paused, _| *paused == target);
+        replaced.unreadable.retain(|paused, _| *paused == target.to_string());
+        let (label, length) = (render::label(&target, &Names::new()), times::between(now, now + args.length));
+        let question = format!("Pause {label} of {} for {length} from now?", session.place());
+        context.console.confirm(listed(&replaced, now), &question, args.consent)?;
+        session.engine.pause(&target, session.aws().now() + args.length, reason).await?;
+    }
+    let pauses = session.engine.pauses().await?;
+    let page = if pauses.is_empty() {
+        Page::of(PLAIN, "Nothing is paused.")
+    } else {
+        listed(&pauses, session.aws().now())
+    };
+    context.console.answer(json!({"pauses": to_json(&pauses)}), &page);
+    Ok(Exit::Well)
+}
+
+pub async fn resume(context: &Context, args: args::Resume) -> Result<Exit> {
+    let (console, session) = (&context.console, context.connect().await?);
+    session.need_table("resuming")?;
+    let (vitals, now) = (session.engine.vitals().await?, session.aws().now());
+    let target = match &args.target {
+        Some(text) => session.resource(text).await?,
+        None => Target::Sweep,
+    };
+    let is_whole = target == Target::Sweep;
+    let sort = |Vitals { mut pauses, restarts, .. }| {
+        let ending = if args.restarts { Pauses::default() } else { pauses.take(&target) };
+        (ending, pauses, restarts.halted.filter(|_| is_whole))
+    };
+    let (ending, _, halt) = sort(vitals);
+
+    // Messages say "run `undrift resume`" of either, and whoever follows one must not end the other.
+    if halt.is_some() && !ending.is_empty() && !args.all {
+        bail!("restarts are halted and there are pauses too: add --restarts, a TARGET, or --all for both");
+    }
+    ensure!(is_whole || !ending.is_empty(), "{target} has no pause of its own: `undrift pause` lists them");
+
+    let question = format!("{}, in {}?", deed(&ending, is_whole), session.place());
+    console.confirm(resume_preview(&ending, halt.as_deref(), now), &question, args.consent)?;
+    // Someone may have pulled a brake while the question waited.
+    let (ending_now, staying, halt_now) = sort(session.engine.vitals().await?);
+    ensure!(
+        ending_now == ending && halt_now == halt,
+        "the pauses or the halt have changed meanwhile, so nothing was resumed: run the command again"
+    );
+
+    let resumed = if ending.is_empty() {
+        session.engine.resume_restarts().await?;
+        session.engine.request_check(&target).await
+    } else {
+        session.engine.resume(&target).await.map(drop)
+    };
+    match resumed {
+        // The message is the last step, and only saves waiting.
+        Err(failure) if failure.api == Api::SendMessageBatch => console.warn(unsent(&failure.to_string())),
+        result => result?,
+    }
+
+    let page = resumed_page(&ending, halt.is_some(), &staying, now);
+    console.answer(
+        json!({"ended": to_json(&ending), "wasHalted": halt.is_some(), "pauses": to_json(&staying)}),
+        &page,
+    );
+    Ok(Exit::Well)
+}
+
+fn resume_preview(ending: &Pauses, halt: Option<&str>, now: Timestamp) -> Page {
+    let mut page = listed(ending, now);
+    if let Some(why) = halt {
+        page.line(PLAIN, format_args!("Restarts are halted, since {why}"));
+    }
+    page
+}
+
+/// What `resume` asks leave for.
+fn deed(ending: &Pauses, is_whole: bool) -> String {
+    match (ending.len(), is_whole) {
+        (0, _) => "Let failed restarts be tried again".into(),
+        (number, true) => format!("End {} and let failed restarts be tried again", count(number, "pause")),
+        (_, false) => "End this pause".into(),
+    }
+}
+
+fn resumed_page(ended: &Pauses, was_halted: bool, staying: &Pauses, now: Timestamp) -> Page {
+    let mut page = Page::of(GREEN.bold(), "Resumed.");
+    if !ended.is_empty() {
+        page.then(BOLD, format_args!(" {} ended.", count(ended.len(), "pause")));
+    }
+    if was_halted {
+        page.then(BOLD, " Restarts go on.");
+    }
+    if !staying.is_empty() {
+        page.line(YELLOW, "Still in force:").append(listed(staying, now));
+    }
+    page
+}

@@ -1,0 +1,289 @@
+//! `doctor`.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+
+use super::brakes;
+use super::clear::clear;
+use super::document_keys::key_problems;
+use crate::aws::{Failure, Fault};
+use crate::cli::output::page::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW, count};
+use crate::cli::output::render;
+use crate::cli::session::{Context, Session};
+use crate::cli::storage::order::is_bridge;
+use crate::cli::storage::store::Store;
+use crate::cli::{Exit, args, times};
+use crate::declare::{Place, Selector};
+use crate::engine::{START_OVERDUE, Vitals};
+use crate::model::{Mode, Settings, tags_of};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Grade {
+    Ok,
+    /// Worth knowing, and may well be meant.
+    Note,
+    Problem,
+    /// It could not be read.
+    Unknown,
+}
+
+type Findings = Vec<(Grade, String)>;
+
+fn one(grade: Grade, message: impl Into<String>) -> Findings {
+    vec![(grade, message.into())]
+}
+
+/// Each of `messages`, or else that all is well.
+fn each(grade: Grade, messages: impl IntoIterator<Item = String>, well: impl Into<String>) -> Findings {
+    let findings = Vec::from_iter(messages.into_iter().map(|message| (grade, message)));
+    if findings.is_empty() { one(Grade::Ok, well) } else { findings }
+}
+
+pub async fn doctor(context: &Context, args: args::Doctor) -> Result<Exit> {
+    let session = context.connect().await?;
+    if args.clear {
+        return clear(context, &session, args.consent).await;
+    }
+    let (aws, settings) = (session.aws(), session.engine.settings());
+    let mut checks = vec![("stack", Ok(stack(&session))), ("trail", trail(&session).await)];
+    if !settings.rules.is_empty() {
+        checks.push(("rules", Ok(rules(&session).await)));
+    }
+    if let Some(queue) = &settings.dead_letter_url {
+        checks.push((
+            "dead letters",
+            session.hub().queue_length(queue).await.map(|length| dead_letters(queue, length)),
+        ));
+    }
+    if session.hub().has_table() {
+        match session.engine.vitals().await {
+            Ok(vitals) => {
+                checks.extend(ledger(&vitals, settings, aws.now()).map(|(name, found)| (name, Ok(found))));
+                checks.push(("table", unreadable(&session, &vitals).await));
+            }
+            Err(failure) => checks.push(("table", Err(failure))),
+        }
+    }
+    match Store::read(&session).await {
+        Ok(store) => checks.extend([
+            ("documents", Ok(documents(&store))),
+            ("instances", instances(&session, &store).await),
+            ("clusters", clusters(&session, &store).await),
+        ]),
+        Err(failure) => checks.push(("documents", Err(failure))),
+    }
+    checks.push(("keys", keys(&session).await));
+
+    let (mut page, mut listed, mut wrong) = (Page::default(), Vec::new(), 0);
+    for (check, findings) in checks {
+        for (grade, message) in findings.unwrap_or_else(|failure| vec![unknown(&failure)]) {
+            let (style, word) = match grade {
+                Grade::Ok => (GREEN, "ok"),
+                Grade::Note => (CYAN, "note"),
+                Grade::Problem => (RED, "problem"),
+                Grade::Unknown => (YELLOW, "unknown"),
+            };
+            wrong += usize::from(matches!(grade, Grade::Problem | Grade::Unknown));
+            page.line(style, format_args!("{word:9}"))
+                .then(BOLD, format_args!("{check:14}"))
+                .then(PLAIN, &message);
+            listed.push(json!({"check": check, "status": grade, "message": message}));
+        }
+    }
+    match wrong {
+        0 => page.gap().line(GREEN.bold(), "undrift is working."),
+        _ => page.gap().line(RED.bold(), format_args!("{} to look into.", count(wrong, "thing"))),
+    };
+    context
+        .console
+        .answer(json!({"account": session.account, "region": aws.region(), "checks": listed}), &page);
+    Ok(Exit::Error.when(wrong > 0))
+}
+
+fn unknown(failure: &Failure) -> (Grade, String) {
+    (Grade::Unknown, render::failure(&failure.to_string()))
+}
+
+fn stack(session: &Session) -> Findings {
+    let (Settings { stack, mode, .. }, place) = (session.engine.settings(), session.place());
+    match mode {
+        _ if !session.has_stack => one(Grade::Problem, session.no_stack()),
+        Mode::Report => {
+            one(Grade::Note, format!("{stack} of {place} is in report mode, and corrects nothing"))
+        }
+        Mode::Enforce => one(Grade::Ok, format!("{stack} of {place} is enforcing")),
+    }
+}
+
+async fn trail(session: &Session) -> Result<Findings, Failure> {
+    Ok(match session.aws().logging_trail().await? {
+        Some(name) => one(Grade::Ok, format!("{name} is logging")),
+        None => one(
+            Grade::Problem,
+            "no CloudTrail trail is logging, so most drift waits for a sweep: start or create one",
+        ),
+    })
+}
+
+async fn rules(session: &Session) -> Findings {
+    let (names, mut findings) = (&session.engine.settings().rules, Vec::new());
+    for name in names {
+        findings.push(match session.aws().is_rule_enabled(name).await {
+            Ok(Some(true)) => continue,
+            Ok(Some(false)) => {
+                (Grade::Problem, format!("{name} is disabled: `aws events enable-rule --name {name}`"))
+            }
+            Ok(None) => (Grade::Problem, format!("{name} was deleted: deploy the stack anew")),
+            Err(failure) => unknown(&failure),
+        });
+    }
+    findings.dedup();
+    if findings.is_empty() { one(Grade::Ok, format!("{} enabled", names.len())) } else { findings }
+}
+
+fn dead_letters(queue: &str, length: u64) -> Findings {
+    let problem = format!(
+        "{} in {queue}: the function's log says why; mend that, and redrive",
+        count(length as usize, "message")
+    );
+    each(Grade::Problem, (length > 0).then_some(problem), "none")
+}
+
+fn ledger(vitals: &Vitals, settings: &Settings, now: Timestamp) -> [(&'static str, Findings); 4] {
+    let Vitals { pauses, restarts, sweeps, pulse } = vitals;
+    let ago = |time| format!("{} ago", times::between(time, now));
+    let event = match pulse.event {
+        Some(time) => one(Grade::Ok, format!("about {}", ago(time))),
+        None => one(Grade::Note, "none yet: tag any instance, and look again in a minute"),
+    };
+    let last = sweeps.finished.map_or("none has finished".into(), |(time, checked)| {
+        format!("{}, of {}", ago(time), count(checked, "resource"))
+    });
+    let running =
+        sweeps.running.as_ref().map(|(_, time)| format!("; one began {}", ago(*time))).unwrap_or_default();
+    let due = format!("one is due every {} minutes", settings.sweep_minutes);
+    let sweep = match sweeps.finished {
+        _ if sweeps.is_overdue(settings.sweep_minutes, now) => {
+            one(Grade::Problem, format!("overdue, since {due}: {last}{running}. Read the function's log"))
+        }
+        None => one(Grade::Note, format!("{last} yet{running}; {due}")),
+        Some(_) => one(Grade::Ok, format!("{last}{running}")),
+    };
+    let mut starts = Vec::from_iter(restarts.journals.iter().map(|(id, journal)| {
+        let began = ago(journal.since);
+        match &journal.failure {
+            Some(failure) => (
+                Grade::Problem,
+                format!("the restart of {id} that began {began} has failed ({failure}): look at it now"),
+            ),
+            None if now > journal.since + START_OVERDUE => (
+                Grade::Problem,
+                format!("{id} is not back from a restart that began {began}: look at it now"),
+            ),
+            None => (Grade::Note, format!("{id} is in a restart that began {began}")),
+        }
+    }));
+    let halt =
+        restarts.halted.as_ref().map(|why| format!("halted, since {why}. Run `undrift resume --restarts`"));
+    if halt.is_some() || starts.is_empty() {
+        starts.extend(each(Grade::Problem, halt, "no start is owed"));
+    }
+    let paused = pauses.known.iter().map(|(target, pause)| brakes::describe(target, pause, now));
+    [
+        ("last event", event),
+        ("last sweep", sweep),
+        ("restarts", starts),
+        ("pauses", each(Grade::Note, paused, "none")),
+    ]
+}
+
+/// Finds nothing, not even that all is well, unless an item cannot be read.
+async fn unreadable(session: &Session, vitals: &Vitals) -> Result<Findings, Failure> {
+    let items = session.engine.unreadable_items().await?;
+    let pauses = vitals.pauses.unreadable.keys().map(|key| brakes::describe_unreadable(key));
+    let problem =
+        |what| (Grade::Problem, format!("{what}. Upgrade undrift, or run `undrift doctor --clear`"));
+    Ok(pauses.chain(items.iter().map(ToString::to_string)).map(problem).collect())
+}
+
+async fn keys(session: &Session) -> Result<Findings, Failure> {
+    let problems = key_problems(session).await?.into_iter();
+    Ok(problems.map(|it| (if it.is_certain { Grade::Problem } else { Grade::Note }, it.message)).collect())
+}
+
+fn documents(store: &Store) -> Findings {
+    let broken = Vec::from_iter(store.documents(&[]).errors().map(ToString::to_string));
+    let strays = store.strays.iter().map(|name| {
+        format!("{name} is never read: move it to instances/ID, clusters/CLUSTER/NAME or shared/NAME")
+    });
+    let bridges = store.parameters.keys().filter(|name| is_bridge(name));
+    let bridges = bridges.map(|name| format!("{name} is left from a push that was cut short: push again"));
+    let mut findings = each(
+        Grade::Problem,
+        broken.into_iter().chain(strays).chain(bridges),
+        format!("{} stored, none broken", store.parameters.len()),
+    );
+    findings.extend(store.documents(&[]).warnings().map(|warning| (Grade::Note, warning.to_string())));
+    findings
+}
+
+/// The names of the documents for which `is_idle` holds, each as a problem's message.
+fn idle(session: &Session, store: &Store, is_idle: impl Fn(&Place, &Selector) -> bool) -> Vec<String> {
+    let idle = store.parameters.iter().filter(|(name, parameter)| {
+        Place::of(session.prefix(), name).is_some_and(|place| is_idle(&place, &Selector::of(&parameter.text)))
+    });
+    let advise = |name: &String| match Place::of(session.prefix(), name) {
+        Some(Place::Instance(_)) => format!(
+            "{name} applies to nothing, since its instance no longer exists: delete its file and run `undrift push --prune`. Declare instances that come and go in a shared document that matches their tags"
+        ),
+        _ => format!("{name} applies to nothing: correct it, or delete it"),
+    };
+    idle.map(|(name, _)| advise(name)).collect()
+}
+
+async fn instances(session: &Session, store: &Store) -> Result<Findings, Failure> {
+    let live = session
+        .aws()
+        .all_instances()
+        .await?
+        .into_iter()
+        .map(|instance| (instance.id, tags_of(&instance.state)));
+    let live = std::collections::BTreeMap::from_iter(live);
+    let problems = idle(session, store, |place, selector| match place {
+        Place::Instance(id) => !live.contains_key(id),
+        Place::Cluster(_) => false,
+        Place::Shared => {
+            !selector.may_select_clusters()
+                && !live.iter().any(|(id, tags)| selector.selects_instance(id, tags))
+        }
+    });
+    Ok(each(Grade::Problem, problems, format!("{} found, and each of their documents applies", live.len())))
+}
+
+async fn clusters(session: &Session, store: &Store) -> Result<Findings, Failure> {
+    let (live, documents) = (session.aws().clusters().await?, store.documents(&[]));
+    let problems = idle(session, store, |place, selector| match place {
+        Place::Instance(_) => false,
+        Place::Cluster(name) => !live.contains(name),
+        Place::Shared => {
+            !selector.may_select_instances() && !live.iter().any(|name| selector.selects_cluster(name))
+        }
+    });
+    let mut findings = Vec::from_iter(problems.into_iter().map(|message| (Grade::Problem, message)));
+    for name in live.iter().filter(|name| !matches!(documents.cluster(name), Ok(None))) {
+        findings.push(match session.aws().principals(name).await {
+            Ok(_) => continue,
+            Err(failure) if failure.fault == Fault::ConfigMapMode => (
+                Grade::Problem,
+                format!("{name} is declared, and in CONFIG_MAP mode, which has no entries: change it to API_AND_CONFIG_MAP"),
+            ),
+            Err(failure) => unknown(&failure),
+        });
+    }
+    findings.dedup();
+    let well = format!("{} found, and each of their documents applies", live.len());
+    Ok(if findings.is_empty() { one(Grade::Ok, well) } else { findings })
+}

@@ -1,0 +1,176 @@
+//! `import`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use indicatif::ProgressBar;
+use serde_json::json;
+
+use crate::aws::{Failure, Fault, Selection};
+use crate::cli::Exit;
+use crate::cli::args::Import;
+use crate::cli::output::page::{BOLD, DIM, Page, count, some_of};
+use crate::cli::session::{Context, Session};
+use crate::cli::storage::edits;
+use crate::cli::storage::folder::{self, Folder};
+use crate::declare::{Imported, import_cluster, import_instance};
+use crate::model::{Field, Instance, Kind, Target, Value, tags_of};
+use crate::plan::owner;
+
+/// Reads under way at once. Their rate is paced apart from this.
+const AT_ONCE: usize = 12;
+
+pub async fn import(context: &Context, args: Import) -> Result<Exit> {
+    let (console, folder) = (&context.console, Folder::destination(context, &args.dir)?);
+    let session = context.connect().await?;
+    let (mut instances, mut clusters) = choose(&session, &args).await?;
+
+    // Their documents may hold edits that live state knows nothing of.
+    let (documents, mut skipped) = (folder.documents(), Vec::new());
+    skipped.extend(
+        documents
+            .instances()
+            .filter_map(|id| instances.remove(id))
+            .map(|instance| Target::Instance(instance.id)),
+    );
+    skipped.extend(documents.clusters().filter_map(|name| clusters.take(name)).map(Target::Cluster));
+    if !skipped.is_empty() {
+        let skipped = some_of(&skipped);
+        console.warn(format_args!(
+            "left out, since the folder has their documents, which `undrift accept` updates: {skipped}"
+        ));
+    }
+
+    for (service, ids) in by_owner(&instances) {
+        let fate = if args.all { "left out" } else { "imported as asked" };
+        console.warn(format_args!(
+            "{fate}: {}. A document for one id is useless once {service} replaces the instance, so declare such \
+             instances in one document under shared/ with `match: {{tags: …}}`. `undrift push --prune` names the \
+             files whose instances are gone",
+            some_of(&ids)
+        ));
+        if args.all {
+            skipped.extend(
+                ids.iter()
+                    .filter_map(|id| instances.remove(id))
+                    .map(|instance| Target::Instance(instance.id)),
+            );
+        }
+    }
+
+    skipped.sort();
+
+    let fields = BTreeSet::from_iter(args.fields.iter().flat_map(|fields| fields.0.iter().copied()));
+    let fields = Some(&fields).filter(|fields| !fields.is_empty());
+    let bar = console.progress("Reading", Some(instances.len()));
+    let mut imports = read_instances(&session, instances.into_values().collect(), fields, &bar).await?;
+    for cluster in clusters {
+        match read_cluster(&session, &cluster, &bar).await {
+            Ok(Some(imported)) => imports.push(imported),
+            Ok(None) => bail!(session.no_cluster(&cluster, &session.aws().clusters().await?)),
+            Err(failure) if args.all && failure.fault == Fault::ConfigMapMode => {
+                console.warn_later(format!(
+                    "cluster/{cluster} is left out: in CONFIG_MAP mode it has no access entries"
+                ));
+            }
+            Err(failure) => return Err(failure.into()),
+        }
+    }
+    drop(bar);
+
+    let refused =
+        BTreeSet::from_iter(imports.iter().flat_map(|imported| &imported.refused).map(ToString::to_string));
+    refused.iter().for_each(|refusal| console.error(format_args!("not imported: {refusal}")));
+    let texts = imports.into_iter().flat_map(|imported| imported.documents);
+    let edits = texts.map(|(name, text)| folder.edit(&name, text)).collect::<Result<Vec<_>>>()?;
+    let (amount, dir) = (count(edits.len(), "document"), args.dir.display());
+    let mut page = Page::of(BOLD, format_args!("Imported {amount} from {}.", session.place()));
+    if !edits.is_empty() {
+        console.confirm(
+            edits::page(session.prefix(), &edits),
+            &format!("Write {amount} to {dir}?"),
+            args.consent,
+        )?;
+        folder::save(&edits)?;
+        page.line(DIM, format_args!("Next: `undrift plan --dir {dir}`, then `undrift push {dir}`."));
+    }
+    console.answer(json!({"documents": edits::json(&edits), "skipped": skipped, "refused": refused}), &page);
+    Ok(Exit::Error.when(!refused.is_empty()))
+}
+
+/// The ids of the instances that a service launches and terminates, by that service.
+fn by_owner(instances: &BTreeMap<String, Instance>) -> BTreeMap<&'static str, Vec<String>> {
+    let mut owned = BTreeMap::<_, Vec<_>>::new();
+    for (id, instance) in instances {
+        if let Some((service, _)) = owner(instance) {
+            owned.entry(service).or_default().push(id.clone());
+        }
+    }
+    owned
+}
+
+/// The instances, by id, and the clusters that `args` name.
+async fn choose(session: &Session, args: &Import) -> Result<(BTreeMap<String, Instance>, BTreeSet<String>)> {
+    let (aws, mut ids, mut clusters) = (session.aws(), Vec::new(), BTreeSet::new());
+    for text in &args.targets {
+        match session.resource(text).await? {
+            Target::Instance(id) => ids.push(id),
+            Target::Cluster(name) => drop(clusters.insert(name)),
+            entry => bail!("a cluster is imported whole: name the cluster, or run `undrift accept {entry}`"),
+        }
+    }
+    let mut instances = aws.instances(Selection::Ids(&ids)).await?;
+    ids.retain(|id| !instances.iter().any(|instance| instance.id == *id));
+    ensure!(ids.is_empty(), "{} has no instance {}", session.place(), some_of(&ids));
+    if let [(key, value), others @ ..] = &args.tag[..] {
+        let mut tagged = aws.instances(Selection::Tag(key, value)).await?;
+        tagged.retain(|instance| {
+            others.iter().all(|(key, value)| tags_of(&instance.state).get(key) == Some(value))
+        });
+        let wanted = some_of(args.tag.iter().map(|(key, value)| format!("{key}={value}")));
+        ensure!(!tagged.is_empty(), "no instance of {} has {wanted}: letter case counts", session.place());
+        instances.extend(tagged);
+    }
+    if args.all {
+        instances = aws.all_instances().await?;
+        clusters.extend(aws.clusters().await?);
+    }
+    Ok((instances.into_iter().map(|instance| (instance.id.clone(), instance)).collect(), clusters))
+}
+
+async fn read_instances(
+    session: &Session,
+    instances: Vec<Instance>,
+    fields: Option<&BTreeSet<Field>>,
+    bar: &ProgressBar,
+) -> Result<Vec<Imported>, Failure> {
+    let is_wanted = |field: &Field| fields.is_none_or(|fields| fields.contains(field));
+    let with_credits =
+        instances.iter().filter(|instance| is_wanted(&Field::CpuCredits) && instance.has_cpu_credits());
+    let credits =
+        session.aws().cpu_credits(&Vec::from_iter(with_credits.map(|instance| instance.id.clone()))).await?;
+    let is_copied = |field: &Field| field.is_attribute() && *field != Field::UserData;
+    let read = async |Instance { id, mut state, .. }| {
+        state.extend(credits.get(&id).map(|option| (Field::CpuCredits.into(), Value::text(option))));
+        for field in Field::of(Kind::Instance).filter(is_copied).filter(is_wanted) {
+            state.extend(session.aws().attribute(&id, field).await?.map(|value| (field.into(), value)));
+        }
+        bar.inc(1);
+        Ok(import_instance(session.prefix(), &id, &state, fields))
+    };
+    stream::iter(instances).map(read).buffered(AT_ONCE).try_collect().await
+}
+
+async fn read_cluster(
+    session: &Session,
+    cluster: &str,
+    bar: &ProgressBar,
+) -> Result<Option<Imported>, Failure> {
+    let Some(principals) = session.aws().principals(cluster).await? else { return Ok(None) };
+    bar.inc_length(principals.len() as u64);
+    let reads = stream::iter(&principals).map(|principal| session.aws().whole_entry(cluster, principal));
+    let entries: Vec<_> = reads.buffered(AT_ONCE).inspect(|_| bar.inc(1)).try_collect().await?;
+    let states = entries.iter().flatten().map(|entry| (entry.principal.as_str(), &entry.state));
+    Ok(Some(import_cluster(session.prefix(), cluster, states)))
+}

@@ -1,0 +1,181 @@
+//! Output, questions and progress. Results go to standard output, and all else to standard error.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Read, Write};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::{Value, json};
+
+use super::page::{BOLD, PLAIN, Page, RED, YELLOW};
+use crate::cli::args::{Consent, Format};
+use crate::model::{Report, printable_json};
+
+/// The standard streams. Text comes with its colours, for the terminal to keep or drop.
+pub trait Terminal {
+    fn out(&self, text: &str) -> io::Result<()>;
+    fn err(&self, text: &str) -> io::Result<()>;
+    fn input(&self) -> Box<dyn Read>;
+    fn can_ask(&self) -> bool;
+    /// The line typed in answer.
+    fn ask(&self, question: &str) -> String;
+    /// Whether standard output goes to a screen, and not to a file or a pipe.
+    fn shows_output(&self) -> bool;
+    fn shows_progress(&self) -> bool;
+}
+
+pub struct Standard;
+
+impl Terminal for Standard {
+    fn out(&self, text: &str) -> io::Result<()> {
+        anstream::stdout().write_all(text.as_bytes())
+    }
+
+    fn err(&self, text: &str) -> io::Result<()> {
+        anstream::stderr().write_all(text.as_bytes())
+    }
+
+    fn input(&self) -> Box<dyn Read> {
+        Box::new(io::stdin())
+    }
+
+    fn can_ask(&self) -> bool {
+        io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
+    fn ask(&self, question: &str) -> String {
+        self.err(question).ok().and_then(|()| io::stdin().lines().next()?.ok()).unwrap_or_default()
+    }
+
+    fn shows_output(&self) -> bool {
+        io::stdout().is_terminal()
+    }
+
+    fn shows_progress(&self) -> bool {
+        io::stderr().is_terminal()
+    }
+}
+
+pub struct Console {
+    pub terminal: Rc<dyn Terminal>,
+    pub format: Format,
+    /// Why output stopped. The command still runs to its end, so that no write is left half done.
+    broken: RefCell<Option<io::Error>>,
+    /// Kept for the end, where no progress bar draws over them.
+    late_warnings: RefCell<Vec<String>>,
+}
+
+impl Console {
+    pub fn new(terminal: Rc<dyn Terminal>, format: Format) -> Self {
+        Self { terminal, format, broken: RefCell::default(), late_warnings: RefCell::default() }
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.format == Format::Json
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.broken.borrow().is_some()
+    }
+
+    pub fn write(&self, text: &str) {
+        if !self.is_closed() {
+            self.broken.replace(self.terminal.out(text).err());
+        }
+    }
+
+    /// Prints an object, with the format's version first.
+    pub fn json(&self, object: Value) {
+        self.write(&printable_json(&format!("{:#}\n", versioned(object))));
+    }
+
+    /// The command's result, in whichever form was asked for.
+    pub fn answer(&self, object: Value, page: &Page) {
+        if self.is_json() { self.json(object) } else { self.write(&page.styled()) }
+    }
+
+    /// One of a stream of results, which as JSON take a line each.
+    pub fn tell(&self, object: Value, page: &Page) {
+        if self.is_json() {
+            self.write(&printable_json(&format!("{}\n", versioned(object))));
+        } else {
+            self.write(&page.styled());
+        }
+    }
+
+    fn aside(&self, page: &Page) {
+        // There is nowhere left to complain to.
+        let _ = self.terminal.err(&page.styled());
+    }
+
+    pub fn warn(&self, text: impl Display) {
+        self.aside(Page::of(YELLOW.bold(), "warning: ").then(PLAIN, text));
+    }
+
+    pub fn error(&self, text: impl Display) {
+        self.aside(Page::of(RED.bold(), "error: ").then(PLAIN, text));
+    }
+
+    pub fn warn_later(&self, text: String) {
+        let mut warnings = self.late_warnings.borrow_mut();
+        if !warnings.contains(&text) {
+            warnings.push(text);
+        }
+    }
+
+    /// Shows what is about to be written, and fails unless the operator agrees.
+    pub fn confirm(&self, mut preview: Page, question: &str, consent: Consent) -> Result<()> {
+        preview.gap();
+        if !self.is_json() {
+            self.write(&preview.styled());
+        }
+        if consent.yes {
+            return Ok(());
+        }
+        // Nobody is asked to agree to what went to a file or a pipe.
+        if self.is_json() || (self.terminal.can_ask() && !self.terminal.shows_output()) {
+            self.aside(&preview);
+        }
+        ensure!(
+            self.terminal.can_ask(),
+            "nothing was written, since there is no terminal to ask on: add --yes"
+        );
+        let question = Page::of(BOLD, question).then(PLAIN, " [y/N] ").styled();
+        let answer = self.terminal.ask(question.trim_end_matches('\n')).trim().to_lowercase();
+        ensure!(matches!(answer.as_str(), "y" | "yes"), "nothing was written, since the answer was not yes");
+        Ok(())
+    }
+
+    /// A bar, or a counter where the total is not known. It clears itself when dropped.
+    pub fn progress(&self, doing: &'static str, total: Option<usize>) -> ProgressBar {
+        if !self.terminal.shows_progress() {
+            return ProgressBar::hidden();
+        }
+        let (bar, template) = match total {
+            Some(total) => (ProgressBar::new(total as u64), "{msg} {bar:30} {pos}/{len}, {eta} left"),
+            None => (ProgressBar::new_spinner(), "{spinner} {msg}: {pos} in {elapsed}"),
+        };
+        let style = ProgressStyle::with_template(template).expect("the templates are sound");
+        let bar = bar.with_style(style).with_message(doing);
+        bar.enable_steady_tick(Duration::from_millis(100));
+        bar
+    }
+
+    /// A reader that has seen enough is no error. A full disk is.
+    pub fn finish(&self) -> Result<()> {
+        self.late_warnings.take().into_iter().for_each(|warning| self.warn(warning));
+        let failure = self.broken.take().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
+        failure.map_or(Ok(()), Err).context("the output could not be written")
+    }
+}
+
+fn versioned(object: Value) -> Value {
+    let mut whole = json!({"version": Report::VERSION});
+    if let (Value::Object(whole), Value::Object(members)) = (&mut whole, object) {
+        whole.extend(members);
+    }
+    whole
+}

@@ -1,0 +1,5 @@
+//! What the commands print, and how they ask questions.
+
+pub mod console;
+pub mod page;
+pub mod render;

@@ -1,0 +1,112 @@
+//! `demo`: someone tampers with a simulated account, and the real handler answers.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use serde_json::json;
+
+use super::stage::{self, ADMIN, DATABASE, DOCUMENTS, OPEN_GROUP, PREFIX, WEB, WEB_GROUP};
+use crate::aws::{Clients, EntryAddress, Sealing, Selection};
+use crate::cli::Exit;
+use crate::cli::output::console::Console;
+use crate::cli::output::page::{BOLD, DIM, PLAIN, Page};
+use crate::cli::output::render;
+use crate::cli::session::Context;
+use crate::engine::Options;
+use crate::model::{EntryWrite, Field, InstanceWrite, Scope, Target, Value};
+use crate::sandbox::{OPERATOR, Sandbox, Schedule, role_arn};
+
+fn scene(console: &Console, title: &str) {
+    console.tell(json!({"scene": title}), Page::of(PLAIN, "").line(BOLD, title));
+}
+
+fn introduce(console: &Console) {
+    let mut page = Page::of(
+        BOLD,
+        "A simulated account, on a simulated clock. These documents are in its Parameter Store:",
+    );
+    for (place, text) in DOCUMENTS {
+        page.gap().line(DIM, format_args!("    # {PREFIX}/{place}"));
+        for line in text.lines() {
+            page.line(PLAIN, format_args!("    {line}"));
+        }
+    }
+    let documents = DOCUMENTS.map(|(place, text)| json!({"name": format!("{PREFIX}/{place}"), "text": text}));
+    console.tell(json!({"documents": documents}), &page);
+}
+
+async fn tamper(Clients { aws, writer, .. }: &Clients, id: &str, write: InstanceWrite) -> Result<()> {
+    let instance =
+        aws.instances(Selection::Ids(&[id.into()])).await?.pop().context("the instance is gone")?;
+    Ok(writer.write_instance(&instance, &write).await?)
+}
+
+pub async fn demo(context: &Context) -> Result<Exit> {
+    // From here on, waiting takes no time.
+    tokio::time::pause();
+    let (console, sandbox) = (&context.console, Sandbox::new(1));
+    let pump = stage::set(&sandbox, console).without_schedules();
+    let someone = stage::engine(&sandbox.sdk_config(OPERATOR), Box::new(|_| {}));
+    let (clients, developer) =
+        (&Clients::new(&sandbox.sdk_config(OPERATOR), someone.settings(), 0), role_arn("dev"));
+    let entry = EntryAddress::new("prod", &developer, None);
+    let watch = async || {
+        ensure!(pump.run_until_quiet(Duration::from_secs(3600)).await, "the function never came to rest");
+        Ok(())
+    };
+    let plan = async || {
+        let checked = someone.check(&[Target::Sweep], &Options { preview: true, ..Options::default() }).await;
+        let report = someone.report(checked.into_iter().map(|checked| checked.report));
+        let mut page = Page::of(DIM, "$ undrift plan");
+        page.append(render::report("Plan", &report.resources, &stage::names(&sandbox)));
+        console.tell(json!({"plan": report}), &page.indented(10));
+        render::exit(&report.resources)
+    };
+    introduce(console);
+
+    scene(console, "1. Someone turns off a database's termination protection.");
+    tamper(clients, DATABASE, InstanceWrite::Set(Field::DisableApiTermination, Some(Value::Bool(false))))
+        .await?;
+    watch().await?;
+
+    scene(console, "2. They open a web server to the world, and delete its Owner tag.");
+    tamper(clients, WEB, InstanceWrite::Groups(vec![WEB_GROUP.into(), OPEN_GROUP.into()])).await?;
+    tamper(clients, WEB, InstanceWrite::DeleteTags(vec!["Owner".into()])).await?;
+    watch().await?;
+
+    scene(console, "3. They make the developers admins of the cluster.");
+    clients.writer.write_entry(&entry, &EntryWrite::Associate(ADMIN.into(), Scope::Cluster)).await?;
+    watch().await?;
+
+    scene(console, "4. They delete the developers' access entry.");
+    clients.writer.write_entry(&entry, &EntryWrite::Delete).await?;
+    watch().await?;
+
+    scene(
+        console,
+        "5. IMDSv1 is switched on, and the event is lost. A plan shows it, and the next sweep mends it.",
+    );
+    sandbox.edit_instance(DATABASE, |instance| instance.metadata.http_tokens = "optional".into());
+    plan().await;
+    pump.fire(Schedule::Sweep);
+    watch().await?;
+
+    scene(
+        console,
+        "6. The web server's document asks for a larger type, and allows the restart that it takes.",
+    );
+    let (place, text) = DOCUMENTS[1];
+    clients
+        .hub
+        .put_parameter(
+            &format!("{PREFIX}/{place}"),
+            &text.replace("t3.micro", "t3.large"),
+            &Sealing::Plain,
+            true,
+        )
+        .await?;
+    watch().await?;
+
+    scene(console, "7. What is left? To cause drift yourself, run `undrift sandbox`.");
+    Ok(plan().await)
+}

@@ -1,0 +1,5 @@
+//! `demo` and `sandbox`, which run the real handler against a simulated account.
+
+pub mod demo;
+pub mod sandbox;
+pub mod stage;

@@ -1,0 +1,182 @@
+//! The small account of `demo` and `sandbox`, with the real handler behind it and a commentary.
+
+use std::rc::Rc;
+use std::sync::mpsc::{Receiver, channel};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::aws::SdkConfig;
+use crate::cli::output::console::Console;
+use crate::cli::output::page::{CYAN, DIM, GREEN, PLAIN, Page};
+use crate::cli::output::render::{self, Names};
+use crate::engine::{Engine, Log, Setup};
+use crate::model::{ResourceReport, Settings, Target};
+use crate::route::route;
+use crate::sandbox::{ACCOUNT, Call, Entry, FUNCTION, Happening, Instance, Pump, Sandbox, Stack, role_arn};
+
+pub const PREFIX: &str = "/undrift";
+pub const DATABASE: &str = "i-0db10000000000001";
+pub const WEB: &str = "i-0eb10000000000002";
+const BATCH: &str = "i-0ba70000000000003";
+pub const WEB_GROUP: &str = "sg-0eb00000000000001";
+pub const OPEN_GROUP: &str = "sg-0bad0000000000002";
+pub const ADMIN: &str = "AmazonEKSClusterAdminPolicy";
+
+/// By place. `batch-1` and the cluster `staging` have none, so there is something to import.
+pub const DOCUMENTS: [(&str, &str); 3] = [
+    (
+        "shared/databases",
+        "match: {tags: {Role: db}}
+instance:
+  disableApiTermination: true
+  metadataOptions: {httpTokens: required}
+",
+    ),
+    (
+        "instances/i-0eb10000000000002",
+        "restart: always
+instance:
+  instanceType: t3.micro
+  securityGroups: [web]
+  tags: {Owner: storefront}
+",
+    ),
+    (
+        "clusters/prod/team",
+        "accessEntries:
+  - principalArn: arn:aws:iam::123456789012:role/admin
+    accessPolicies:
+      - {policyArn: AmazonEKSClusterAdminPolicy, accessScope: {type: cluster}}
+  - principalArn: arn:aws:iam::123456789012:role/dev
+    kubernetesGroups: [developers]
+    accessPolicies:
+      - {policyArn: AmazonEKSEditPolicy, accessScope: {type: namespace, namespaces: [web]}}
+",
+    ),
+];
+
+fn seed(sandbox: &Sandbox) {
+    sandbox.add_group(WEB_GROUP, "web");
+    sandbox.add_group(OPEN_GROUP, "open-to-the-world");
+    let named = |id, name| Instance::new(id).tagged("Name", name);
+    let mut database =
+        Instance { disable_api_termination: true, ..named(DATABASE, "db-1") }.tagged("Role", "db");
+    database.metadata.http_tokens = "required".into();
+    sandbox.add_instance(database);
+    sandbox.add_instance(named(WEB, "web-1").tagged("Owner", "storefront").with_groups(&[WEB_GROUP]));
+    sandbox.add_instance(named(BATCH, "batch-1").tagged("Owner", "data"));
+    for cluster in ["prod", "staging"] {
+        sandbox.add_entry(cluster, Entry::new(&role_arn("admin")).with_policy(ADMIN, &[]));
+        let developer = Entry::new(&role_arn("dev")).with_groups(&["developers"]);
+        sandbox.add_entry(cluster, developer.with_policy("AmazonEKSEditPolicy", &["web"]));
+    }
+    for (place, text) in DOCUMENTS {
+        sandbox.set_parameter(&format!("{PREFIX}/{place}"), text);
+    }
+}
+
+/// An engine with the default stack's settings.
+pub fn engine(config: &SdkConfig, log: Log) -> Engine {
+    let variables = Stack::default().environment;
+    let settings =
+        Settings::read(|name| variables.get(name).cloned()).expect("the template's defaults are sound");
+    Engine::new(Setup {
+        config,
+        settings,
+        account: ACCOUNT.into(),
+        operator: None,
+        seed: fastrand::u64(..),
+        log,
+    })
+}
+
+pub fn names(sandbox: &Sandbox) -> Names {
+    let name = |mut instance: Instance| Some((Target::Instance(instance.id), instance.tags.remove("Name")?));
+    sandbox.instances().into_iter().filter_map(name).collect()
+}
+
+/// Seeds the account and deploys the stack. While the pump runs, the console hears of each event,
+/// write and finding.
+pub fn set(sandbox: &Sandbox, console: &Rc<Console>) -> Pump {
+    seed(sandbox);
+    sandbox.keep_counts_only();
+    let (sender, writes) = channel();
+    sandbox.observe(move |_, call| {
+        if call.by_function() && call.is_resource_write() {
+            // The listener goes only when the command ends.
+            let _ = sender.send(call.clone());
+        }
+    });
+    let commentary = Rc::new(Commentary { sandbox: sandbox.clone(), console: console.clone(), writes });
+    let listener = commentary.clone();
+    let pump = Pump::new(sandbox, &Stack::default(), move |config, _| {
+        let listener = listener.clone();
+        let engine = engine(&config, Box::new(move |line| listener.log(line)));
+        async move |payload, deadline| engine.handle(payload, deadline).await
+    });
+    pump.watch(move |happening| match happening {
+        Happening::Event { event, matched: true } => commentary.event(event),
+        _ => commentary.writes(),
+    });
+    pump
+}
+
+struct Commentary {
+    sandbox: Sandbox,
+    console: Rc<Console>,
+    writes: Receiver<Call>,
+}
+
+fn stamped(time: Timestamp) -> Page {
+    Page::of(DIM, format_args!("{}  ", time.strftime("%H:%M:%S")))
+}
+
+impl Commentary {
+    fn event(&self, event: &Value) {
+        self.writes();
+        let triggers = route(event, PREFIX).unwrap_or_default();
+        let Some(trigger) = triggers.first().filter(|first| first.cause.actor.as_deref() != Some(FUNCTION))
+        else {
+            return;
+        };
+        let detail = &event["detail"];
+        let name = match (detail["eventName"].as_str(), detail["state"].as_str()) {
+            (Some(call), _) => call.into(),
+            (_, Some(state)) => format!("the instance is {state}"),
+            // It only repeats a call, and names nobody.
+            _ if event["source"] == "aws.tag" => return,
+            _ => event["detail-type"].as_str().unwrap_or_default().to_owned(),
+        };
+        let (time, actor) = (self.sandbox.now(), &trigger.cause.actor);
+        let mut page = stamped(time);
+        page.then(CYAN, "event  ").then(PLAIN, &name);
+        if let Some(actor) = actor {
+            page.then(DIM, format_args!(" by {actor}"));
+        }
+        self.console
+            .tell(json!({"time": time, "event": name, "target": trigger.target, "actor": actor}), &page);
+    }
+
+    fn writes(&self) {
+        for call in self.writes.try_iter() {
+            let action = call.iam_action();
+            self.console.tell(
+                json!({"time": call.time, "write": action}),
+                stamped(call.time).then(GREEN, "write  ").then(PLAIN, &action),
+            );
+        }
+    }
+
+    fn log(&self, line: &str) {
+        self.writes();
+        let line: Value = serde_json::from_str(line).unwrap_or_default();
+        if line["message"] == "finding"
+            && let Ok(report) = ResourceReport::deserialize(&line)
+        {
+            let page = render::resource(&report, &names(&self.sandbox)).indented(10);
+            self.console.tell(json!({"time": self.sandbox.now(), "finding": report}), &page);
+        }
+    }
+}

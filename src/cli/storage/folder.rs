@@ -1,0 +1,265 @@
+//! A folder of documents.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use serde::Serialize;
+use walkdir::WalkDir;
+
+use super::edits::Edit;
+use crate::cli::output::page::count;
+use crate::cli::session::Context;
+use crate::declare::{Documents, Place, file_path, parameter_name, review, to_stored};
+
+/// Well past what a document may have, so that the parser's own refusal is the usual one.
+const LARGEST_FILE: u64 = 1 << 20;
+
+pub struct Folder {
+    root: PathBuf,
+    prefix: String,
+    /// By parameter name.
+    pub files: BTreeMap<String, Local>,
+    /// The files that could not be taken in.
+    unread: Vec<Remark>,
+    /// The files that lie among documents and are none.
+    passed_over: Vec<Remark>,
+}
+
+pub struct Local {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Remark {
+    file: String,
+    line: Option<usize>,
+    message: String,
+}
+
+impl Remark {
+    fn new(file: &Path, line: Option<usize>, message: impl ToString) -> Self {
+        Self { file: file.display().to_string(), line, message: message.to_string() }
+    }
+}
+
+/// `FILE:LINE: message`, which editors can follow.
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        write!(f, "{}{line}: {}", self.file, self.message)
+    }
+}
+
+pub fn read_text(source: impl Read, most: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    source.take(most + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= most, "it is larger than {} MiB", most >> 20);
+    String::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8: save it in that encoding"))
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+impl Folder {
+    /// Hidden files and folders, such as `.git`, are left out.
+    pub fn read(prefix: String, root: &Path) -> Result<Self> {
+        let mut folder = Self::empty(prefix, root);
+        ensure!(
+            root.is_dir(),
+            "{} is not a folder: name the one that has instances/, clusters/ or shared/",
+            root.display()
+        );
+        let walk = WalkDir::new(root).follow_links(true).min_depth(1).into_iter();
+        let mut paths = Vec::new();
+        for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path())) {
+            match entry {
+                Ok(entry) => paths.extend(entry.file_type().is_file().then(|| entry.path().to_owned())),
+                // An editor's lock is a hidden link that leads nowhere.
+                Err(error) if error.depth() > 0 && error.path().is_some_and(is_hidden) => {}
+                // Whatever it is may hold documents, which `--prune` would take for deleted.
+                Err(error) => {
+                    let cause = error.io_error().map_or("it leads in a circle".into(), ToString::to_string);
+                    let message = format!("it cannot be read, so mend it or move it away: {cause}");
+                    folder.unread.push(Remark::new(error.path().unwrap_or(root), None, message));
+                }
+            }
+        }
+        paths.sort();
+        for path in paths {
+            folder.take_in(path);
+        }
+        Ok(folder)
+    }
+
+    fn empty(prefix: String, root: &Path) -> Self {
+        Self {
+            root: root.into(),
+            prefix,
+            files: BTreeMap::new(),
+            unread: Vec::new(),
+            passed_over: Vec::new(),
+        }
+    }
+
+    fn take_in(&mut self, path: PathBuf) {
+        let inside = path.strip_prefix(&self.root).unwrap_or(&path);
+        // What `undrift schema` prints is often kept beside the documents.
+        let is_schema = |name: &String| name.ends_with(".schema") && Place::of(&self.prefix, name).is_none();
+        let Some(name) = parameter_name(&self.prefix, inside).filter(|name| !is_schema(name)) else {
+            let is_among_documents =
+                ["instances", "clusters", "shared"].iter().any(|top| inside.starts_with(top));
+            if is_among_documents && path.extension().is_none_or(|ending| ending != "md") {
+                self.passed_over.push(Remark::new(
+                    &path,
+                    None,
+                    "it is not read: a document ends in .yaml, .yml or .json",
+                ));
+            }
+            return;
+        };
+        let text = match self.files.get(&name) {
+            Some(other) => Err(anyhow!("it and {} would both be {name}: keep one", other.path.display())),
+            None => File::open(&path).map_err(Into::into).and_then(|file| read_text(file, LARGEST_FILE)),
+        };
+        match text {
+            Ok(text) => drop(self.files.insert(name, Local { path, text })),
+            Err(error) => self.unread.push(Remark::new(&path, None, error)),
+        }
+    }
+
+    /// A folder to add to. It need not exist, and its documents need not be sound.
+    pub fn destination(context: &Context, root: &Path) -> Result<Self> {
+        if !root.exists() {
+            return Ok(Self::empty(context.prefix()?, root));
+        }
+        let folder = Self::read(context.prefix()?, root)?;
+        folder.unread.first().map_or(Ok(()), |remark| Err(anyhow!("{remark}")))?;
+        Ok(folder)
+    }
+
+    /// A folder that `validate` passes.
+    pub fn sound(context: &Context, root: &Path) -> Result<Self> {
+        let folder = Self::read(context.prefix()?, root)?;
+        let (errors, warnings) = folder.remarks()?;
+        warnings.iter().for_each(|warning| context.console.warn(warning));
+        errors.iter().for_each(|error| context.console.error(error));
+        ensure!(
+            errors.is_empty(),
+            "{} has {}, so nothing was done",
+            root.display(),
+            count(errors.len(), "error")
+        );
+        Ok(folder)
+    }
+
+    /// The errors and the warnings. An empty folder is more likely the wrong one than a wish to
+    /// declare nothing.
+    pub fn remarks(&self) -> Result<(Vec<Remark>, Vec<Remark>)> {
+        ensure!(
+            !self.files.is_empty() || !self.unread.is_empty(),
+            "{} has no .yaml, .yml or .json file: `undrift import` and `undrift pull` write some",
+            self.root.display()
+        );
+        let (mut errors, mut warnings) = (self.unread.clone(), self.passed_over.clone());
+        for (name, Local { path, text }) in &self.files {
+            match review(&self.prefix, name, text) {
+                Ok(found) => warnings
+                    .extend(found.iter().map(|warning| Remark::new(path, warning.line, &warning.message))),
+                Err(error) => errors.push(Remark::new(path, error.line, error.message)),
+            }
+        }
+        // What shows only between documents.
+        let documents = self.documents();
+        for cluster in documents.clusters() {
+            let Ok(Some(declared)) = documents.cluster(cluster) else { continue };
+            let of_entries =
+                declared.principals().flat_map(|arn| declared.entry(arn, &BTreeMap::new(), false).warnings);
+            let place = self.root.join("clusters").join(cluster);
+            let found = declared.warnings.iter().cloned().chain(of_entries);
+            warnings.extend(found.map(|warning| Remark::new(&place, None, warning)));
+        }
+        Ok((errors, warnings))
+    }
+
+    pub fn documents(&self) -> Documents {
+        let mut documents = Documents::default();
+        for (name, file) in &self.files {
+            documents.insert(&self.prefix, name, &to_stored(&file.text));
+        }
+        documents
+    }
+
+    /// The edit that gives the document `name` this text, in the file that it has or else a new one.
+    pub fn edit(&self, name: &str, text: String) -> Result<Edit> {
+        let old = self.files.get(name);
+        // A hidden file would never be read again.
+        let inside = || file_path(&self.prefix, name, &text).filter(|path| !path.ancestors().any(is_hidden));
+        let new_path = || Some(self.root.join(inside()?));
+        let file = old.map(|old| old.path.clone()).or_else(new_path);
+        let file =
+            file.with_context(|| format!("{name} cannot be the name of a file: store it under another"))?;
+        Ok(Edit {
+            name: name.into(),
+            file: Some(file),
+            old: old.map(|old| old.text.clone()),
+            new: Some(text),
+            secure: false,
+        })
+    }
+}
+
+/// Writes the files of `edits`, unless any has changed since it was read.
+pub fn save(edits: &[Edit]) -> Result<()> {
+    let files = || edits.iter().filter_map(|edit| Some((edit.file.as_deref()?, edit)));
+    for (path, edit) in files() {
+        ensure!(
+            is_as_read(path, edit),
+            "{} has changed meanwhile, so nothing was written: run the command again",
+            path.display()
+        );
+    }
+    files().enumerate().try_for_each(|(done, (path, edit))| {
+        let progress = || format!("{done} of {}", count(edits.len(), "file"));
+        write(path, edit)
+            .with_context(|| format!("{} could not be written, after {}", path.display(), progress()))
+    })
+}
+
+fn is_as_read(path: &Path, edit: &Edit) -> bool {
+    fs::read(path).ok().as_deref() == edit.old.as_ref().map(String::as_bytes)
+}
+
+fn write(path: &Path, edit: &Edit) -> io::Result<()> {
+    let text = edit.new.as_deref().unwrap_or_default().as_bytes();
+    let mut options = OpenOptions::new();
+    options.write(true).create_new(true);
+    #[cfg(unix)]
+    if edit.secure {
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    }
+    if edit.old.is_none() {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        return options.open(path)?.write_all(text);
+    }
+    // By way of a second file, so that a full disk or a crash leaves the old text whole.
+    let path = fs::canonicalize(path)?;
+    let draft = path.with_file_name(format!(".undrift-{}", std::process::id()));
+    let mut file = options.open(&draft)?;
+    let mut replace = || {
+        file.set_permissions(fs::metadata(&path)?.permissions())?;
+        file.write_all(text)?;
+        file.sync_all()?;
+        // Syncing each file takes long enough for an editor or a `pull` to save this one.
+        if !is_as_read(&path, edit) {
+            return Err(io::Error::other("it has changed meanwhile: run the command again"));
+        }
+        fs::rename(&draft, &path)
+    };
+    replace().inspect_err(|_| drop(fs::remove_file(&draft)))
+}

@@ -1,0 +1,168 @@
+//! One item of `accessEntries`.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::{fields, names, settings};
+use crate::declare::resolve::layers::{Layer, Ownership};
+use crate::declare::syntax::yaml::{Node, Parsed};
+use crate::model::{Arn, Field, Kind, Path, Principal, STANDARD, State, Value, printable};
+
+/// The keys of an entry besides its fields.
+const KEYS: &[&str] = &["principalArn", "state", "expires", "mode", "ownership", "ignore", "initial"];
+
+/// IAM's limit on the name of a role or a user.
+const MAX_PRINCIPAL_NAME: usize = 64;
+
+/// An entry as one document declares it: whole, with its defaults filled in.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    pub principal: String,
+    pub present: bool,
+    pub expires: Option<Timestamp>,
+    /// What is compared.
+    pub layer: Layer,
+    pub initial: State,
+    pub initial_fields: Vec<Field>,
+}
+
+impl Entry {
+    /// All that documents must agree on before the entry is created or deleted.
+    pub fn makings(&self) -> impl PartialEq {
+        (self.present, self.expires, self.layer.values.get(&Field::Type.into()), &self.initial)
+    }
+
+    pub fn is_exact(&self, field: Field) -> bool {
+        let ownership = self.layer.ownership.get(&field).copied().unwrap_or(Ownership::default_of(field));
+        ownership == Ownership::Exact && self.layer.collections.contains(&field)
+    }
+
+    /// A warning for each tag with a character that EKS's docs do not list. They leave open whether
+    /// every other one is refused, so it is no error.
+    pub fn tag_warnings(&self) -> impl Iterator<Item = String> {
+        let compared = self.layer.values.iter().filter_map(|(path, value)| Some((path, value.as_ref()?)));
+        let tags = compared.chain(&self.initial).filter(|(path, _)| path.field == Field::Tags);
+        tags.filter_map(|(path, value)| {
+            let mut characters = path.key().chars().chain(value.as_text()?.chars());
+            let odd = characters.find(|c| !c.is_alphanumeric() && !" +-=._:/@".contains(*c))?;
+            Some(printable(&format!(
+                "{path} of {} has {odd:?}, so EKS may refuse the tag, or to create the entry: \
+                 keep to letters, digits, spaces and + - = . _ : / @",
+                self.principal
+            )))
+        })
+    }
+}
+
+/// Reads the entries of the document `root`, whose own settings are in `base`.
+pub fn read_all(root: &Node, base: &Layer) -> Parsed<Vec<Entry>> {
+    if let Some(initial) = root.get("initial") {
+        initial_fields(initial, &mut base.clone())?;
+    }
+    let Some(list) = root.get("accessEntries") else { return Ok(Vec::new()) };
+    if list.is_null() {
+        return Err(list.fault("accessEntries has no value: list the entries, or write [] for none"));
+    }
+    let mut seen = BTreeSet::new();
+    let read_item = |item: &Node| {
+        item.pairs("an entry")?;
+        let mut layer = base.clone();
+        fields::read_all(item, "an entry", Kind::Entry, KEYS, &mut layer)?;
+        let arn = item.get("principalArn").ok_or_else(|| item.fault("an entry needs a principalArn"))?;
+        let principal = principal(arn)?;
+        if !seen.insert(principal.identity()) {
+            return Err(arn.fault("this principal is listed twice: keep one entry"));
+        }
+        settings::read_common(item, Kind::Entry, &mut layer)?;
+        let initial = item.get("initial").or(root.get("initial"));
+        let initial = initial.map(|node| initial_fields(node, &mut layer)).transpose()?.unwrap_or_default();
+        check_type(item, principal, &layer)?;
+        whole(item, arn.as_str(), layer, initial)
+    };
+    list.items().iter().map(read_item).collect()
+}
+
+fn principal(arn: &Node) -> Parsed<Principal<'_>> {
+    let what = "the ARN of an IAM role or user, such as arn:aws:iam::123456789012:role/dev";
+    let principal = Principal::parse(arn.as_str())
+        .filter(|principal| principal.name.len() <= MAX_PRINCIPAL_NAME)
+        .filter(|_| {
+            Arn::parse(arn.as_str()).is_some_and(|arn| names::is_iam(&arn) && !arn.resource.contains("arn:"))
+        })
+        .ok_or_else(|| arn.expected("principalArn", what))?;
+    if principal.is_service_linked() {
+        return Err(arn.fault("only EKS manages the entry of a service-linked role: leave it out"));
+    }
+    Ok(principal)
+}
+
+/// `initial` holds fields with their values, which go into `layer`, or lists the names of fields.
+fn initial_fields(node: &Node, layer: &mut Layer) -> Parsed<Vec<Field>> {
+    let names: Vec<_> = Field::of(Kind::Entry).map(|field| (field.name(), field)).collect();
+    if node.is_map() {
+        fields::read_all(node, "initial", Kind::Entry, &[], layer)?;
+        return Ok(Field::of(Kind::Entry).filter(|field| node.get(field.name()).is_some()).collect());
+    }
+    node.items().iter().map(|item| item.word("an item of initial", &names)).collect()
+}
+
+/// Whether an entry of this type can be given `field`. Auto Mode's nodes carry a policy.
+pub fn takes(entry_type: &str, field: Field) -> bool {
+    match field {
+        Field::Username | Field::KubernetesGroups => entry_type == STANDARD,
+        Field::AccessPolicies => matches!(entry_type, STANDARD | "EC2"),
+        _ => true,
+    }
+}
+
+fn check_type(item: &Node, principal: Principal<'_>, layer: &Layer) -> Parsed<()> {
+    let stated = layer.values.get(&Field::Type.into()).and_then(|value| value.as_ref()?.as_text());
+    let entry_type = stated.unwrap_or(STANDARD);
+    if entry_type != STANDARD && !principal.is_role {
+        return Err(item.fault(format!("an entry of type {entry_type} must be for a role")));
+    }
+    match layer.values.iter().find(|(path, value)| value.is_some() && !takes(entry_type, path.field)) {
+        Some((path, _)) => {
+            let name = path.field.name();
+            let message = format!("EKS refuses {name} on an entry of type {entry_type}: remove it");
+            Err(item.get(name).unwrap_or(item).fault(message))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Fills in what was left out, and sets apart what is not compared.
+fn whole(item: &Node, principal: &str, mut layer: Layer, initial_fields: Vec<Field>) -> Parsed<Entry> {
+    let state =
+        item.optional("state", |node, name| node.word(name, &[("present", true), ("absent", false)]))?;
+    let present = state.unwrap_or(true);
+    let expires = item.optional("expires", settings::timestamp)?.filter(|_| present);
+
+    let ignores = |field: Field| layer.ignore.iter().any(|pattern| pattern.covers(&field.into()));
+    if ignores(Field::State) && (expires.is_some() || !present) {
+        return Err(item.fault(
+            "with `*` in ignore this entry would never be deleted: remove that, or its `state` or `expires`",
+        ));
+    }
+    let is_node =
+        layer.values.get(&Field::Type.into()).is_some_and(|stated| *stated != Some(Value::text(STANDARD)));
+    if is_node && ignores(Field::Type) && !ignores(Field::State) {
+        return Err(item.fault(
+            "with `type` in ignore this entry would be created as STANDARD: write `initial: [type]` instead",
+        ));
+    }
+
+    layer.values.entry(Field::Type.into()).or_insert(Some(Value::text(STANDARD)));
+    layer.values.entry(Field::Username.into()).or_insert(None);
+    layer.collections.extend(settings::ownable(Kind::Entry));
+    if !present {
+        layer.values.clear();
+        layer.collections.clear();
+    }
+    layer.collections.retain(|field| !initial_fields.contains(field));
+    let is_initial = |path: &Path, _: &mut Option<Value>| initial_fields.contains(&path.field);
+    let initial =
+        layer.values.extract_if(.., is_initial).filter_map(|(path, value)| Some((path, value?))).collect();
+    Ok(Entry { principal: principal.into(), present, expires, layer, initial, initial_fields })
+}

@@ -1,0 +1,10 @@
+//! Reads one document, or one resource's tags, and checks every value.
+
+pub mod document;
+pub mod entry;
+pub mod fields;
+pub mod names;
+pub mod selector;
+pub mod settings;
+pub mod tags;
+pub mod username;

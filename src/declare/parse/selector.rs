@@ -1,0 +1,169 @@
+//! What a shared document applies to: its `match`, less its `exclude`.
+
+use wildmatch::WildMatch;
+
+use super::names::{self, MAX_TAG_KEY, MAX_TAG_VALUE};
+use super::settings;
+use crate::declare::from_stored;
+use crate::declare::syntax::read::SEPARATORS;
+use crate::declare::syntax::yaml::{self, Node, ParseError, Parsed};
+use crate::model::{Kind, Tags};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Selector {
+    /// `None` where the document cannot be read far enough to tell.
+    kind: Option<Kind>,
+    /// A resource must meet all of these.
+    matches: Vec<Condition>,
+    /// A resource must meet none of these.
+    excludes: Vec<Condition>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Condition {
+    /// The instance's id or the cluster's name is one of these.
+    Name(Vec<WildMatch>),
+    /// Some tag has such a key, and one of these values.
+    Tag(WildMatch, Vec<WildMatch>),
+}
+
+impl Condition {
+    fn is_met_by_tag(&self, key: &str, value: &str) -> bool {
+        matches!(self, Self::Tag(keys, values) if keys.matches(key) && values.iter().any(|glob| glob.matches(value)))
+    }
+}
+
+impl Selector {
+    /// What a shared document selects, given its text as SSM stores it. It errs towards more: an
+    /// unreadable `match` selects everything, and an unreadable `exclude` excludes nothing.
+    pub fn of(text: &str) -> Self {
+        let read = |root: Node| {
+            root.optional("version", settings::version)?;
+            Self::read(&root, &mut Vec::new()).or_else(|_| Self::read_match(&root, &mut Vec::new()))
+        };
+        yaml::parse(&from_stored(text)).and_then(read).unwrap_or_else(|_| Self::everything())
+    }
+
+    pub fn everything() -> Self {
+        Self { kind: None, matches: Vec::new(), excludes: Vec::new() }
+    }
+
+    pub fn selects_instance(&self, id: &str, tags: &Tags) -> bool {
+        self.may_select_instances() && self.selects(id, tags)
+    }
+
+    pub fn selects_cluster(&self, name: &str) -> bool {
+        self.may_select_clusters() && self.selects(name, &Tags::new())
+    }
+
+    pub fn may_select_instances(&self) -> bool {
+        self.kind != Some(Kind::Entry)
+    }
+
+    pub fn may_select_clusters(&self) -> bool {
+        self.kind != Some(Kind::Instance)
+    }
+
+    /// Whether setting or removing a tag can bring an instance in.
+    pub(in crate::declare) fn selects_by_tag(&self) -> bool {
+        self.conditions().any(|condition| matches!(condition, Condition::Tag(..)))
+    }
+
+    pub(in crate::declare) fn tests_tag(&self, key: &str, value: &str) -> bool {
+        self.conditions().any(|condition| condition.is_met_by_tag(key, value))
+    }
+
+    /// The key of a tag that `exclude` would have left the instance out by, but for letter case.
+    pub(in crate::declare) fn nearly_excludes<'a>(&self, tags: &'a Tags) -> Option<&'a str> {
+        let fits =
+            |glob: &WildMatch, text: &str| WildMatch::new_case_insensitive(&glob.pattern()).matches(text);
+        self.excludes.iter().find_map(|condition| {
+            let Condition::Tag(keys, values) = condition else { return None };
+            let found = tags
+                .iter()
+                .find(|(key, value)| fits(keys, key) && values.iter().any(|glob| fits(glob, value)));
+            found.map(|(key, _)| key.as_str())
+        })
+    }
+
+    fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.matches.iter().chain(&self.excludes)
+    }
+
+    pub(in crate::declare) fn read(root: &Node, warnings: &mut Vec<ParseError>) -> Parsed<Self> {
+        let mut selector = Self::read_match(root, warnings)?;
+        if let Some(exclude) = root.get("exclude") {
+            selector.excludes = conditions(exclude, "exclude", selector.may_select_clusters(), warnings)?;
+        }
+        Ok(selector)
+    }
+
+    fn read_match(root: &Node, warnings: &mut Vec<ParseError>) -> Parsed<Self> {
+        let advice = r#"write `match: {instances: ["*"]}`, or select by `tags` or `clusters`"#;
+        let node = root
+            .get("match")
+            .ok_or_else(|| ParseError::new(format!("a shared document needs a match: {advice}")))?;
+        node.only("match", &["instances", "tags", "clusters"])?;
+        let of_clusters = node.get("clusters").is_some();
+        let matches = conditions(node, "match", of_clusters, warnings)?;
+        let is_void = |condition: &Condition| matches!(condition, Condition::Name(names) if names.is_empty());
+        let has_no_tags = node.optional("tags", Node::pairs)?.is_some_and(<[_]>::is_empty);
+        if matches.is_empty() || matches.iter().any(is_void) || has_no_tags {
+            return Err(node.fault(format!("match is empty, or a part of it is: {advice}")));
+        }
+        let kind = if of_clusters { Kind::Entry } else { Kind::Instance };
+        Ok(Self { kind: Some(kind), matches, excludes: Vec::new() })
+    }
+
+    fn selects(&self, name: &str, tags: &Tags) -> bool {
+        let holds = |condition: &Condition| match condition {
+            Condition::Name(names) => names.iter().any(|glob| glob.matches(name)),
+            Condition::Tag(..) => tags.iter().any(|(key, value)| condition.is_met_by_tag(key, value)),
+        };
+        self.matches.iter().all(holds) && !self.excludes.iter().any(holds)
+    }
+}
+
+fn conditions(
+    node: &Node,
+    name: &str,
+    of_clusters: bool,
+    warnings: &mut Vec<ParseError>,
+) -> Parsed<Vec<Condition>> {
+    let list = if of_clusters { "clusters" } else { "instances" };
+    if of_clusters {
+        node.only(&format!("the {name} of a document for clusters"), &[list])?;
+    } else {
+        node.only(&format!("the {name} of a document for instances"), &[list, "tags"])?;
+    }
+    let mut conditions = Vec::new();
+    if let Some(items) = node.optional(list, |items, name| items.names(name, SEPARATORS))? {
+        let globs = items.iter().map(|item| {
+            if of_clusters { names::cluster_glob(item) } else { names::instance_glob(item, warnings) }
+        });
+        conditions.push(Condition::Name(globs.map(|glob| glob.map(WildMatch::new)).collect::<Parsed<_>>()?));
+    }
+    node.get("tags").and_then(names::key_and_value).map_or(Ok(()), Err)?;
+    for (key, values) in node.optional("tags", Node::pairs)?.unwrap_or_default() {
+        conditions.push(tag_condition(key, values, name, warnings)?);
+    }
+    Ok(conditions)
+}
+
+fn tag_condition(key: &Node, values: &Node, name: &str, warnings: &mut Vec<ParseError>) -> Parsed<Condition> {
+    key.filled_text("a tag's key")?;
+    let keys = names::tag_glob(key, "a tag's key", MAX_TAG_KEY, warnings)?;
+    let about = |what: &str| key.fault(format!("the tag {} in {name} {what}", key.shown()));
+    let is_id = |item: &Node| item.as_str().starts_with("i-");
+    if values.items().is_empty() {
+        return Err(about(r#"has no value: "*" stands for any"#));
+    } else if key.is_unquoted() && keys == "instances" && values.items().iter().all(is_id) {
+        return Err(about("lists ids: indent it as far as `tags`, or quote it if it is a tag's key"));
+    } else if keys.starts_with("tag:") {
+        warnings.push(about("is spelt like an EC2 filter: write the key without `tag:`"));
+    }
+    let values = values.names("a tag's value", &[','])?.iter();
+    let globs = values
+        .map(|value| names::tag_glob(value, "a tag's value", MAX_TAG_VALUE, warnings).map(WildMatch::new));
+    Ok(Condition::Tag(WildMatch::new(keys), globs.collect::<Parsed<_>>()?))
+}

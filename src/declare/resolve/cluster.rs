@@ -1,0 +1,159 @@
+//! What a cluster's documents say of its access entries.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::layers::{self, declared};
+use super::tag_layers;
+use crate::declare::parse::document::Document;
+use crate::declare::parse::entry::Entry;
+use crate::declare::parse::{settings, tags};
+use crate::model::{Declaration, Kind, Mode, Origin, Presence, Principal, Tags, Undeclared};
+
+/// The default is a cluster with no document, whose entries only their tags declare.
+#[derive(Debug, Clone)]
+pub struct ClusterDeclaration {
+    pub undeclared: Undeclared,
+    /// Who said `delete`, and in which mode.
+    pub undeclared_origin: Option<Origin>,
+    /// A digest of the documents that apply.
+    pub revision: String,
+    pub warnings: Vec<String>,
+    /// By principal, each document that lists it and where, strongest first.
+    listings: BTreeMap<String, Vec<(Arc<Document>, usize)>>,
+}
+
+impl Default for ClusterDeclaration {
+    fn default() -> Self {
+        Self {
+            undeclared: Undeclared::Ignore,
+            undeclared_origin: None,
+            revision: String::new(),
+            warnings: Vec::new(),
+            listings: BTreeMap::new(),
+        }
+    }
+}
+
+impl ClusterDeclaration {
+    pub(in crate::declare) fn new(documents: &[&Arc<Document>], revision: String) -> Self {
+        let mut cluster = Self { undeclared: Undeclared::Report, revision, ..Self::default() };
+        for &document in documents {
+            for (index, entry) in document.entries.iter().enumerate() {
+                cluster.listings.entry(entry.principal.clone()).or_default().push((document.clone(), index));
+            }
+        }
+        let mut spellings = BTreeMap::new();
+        for (arn, listings) in &mut cluster.listings {
+            listings.sort_by_key(|(document, index)| document.entries[*index].layer.precedence());
+            if let Some(other) = spellings.insert(Principal::parse(arn).map(|p| p.identity()), arn) {
+                cluster
+                    .warnings
+                    .push(format!("{other} and {arn} name one principal: keep the ARN that IAM shows"));
+            }
+        }
+
+        let mut stated: Vec<_> = documents.iter().filter_map(|d| Some((&d.layer, d.undeclared?))).collect();
+        // Deleting takes the leave of every document that asks for it.
+        stated.sort_by_key(|(layer, _)| layer.mode == Mode::Enforce);
+        if let Some(&(first, undeclared)) = stated.first() {
+            if let Some((other, _)) = stated.iter().find(|(_, other)| *other != undeclared) {
+                let (first, other) = (&first.source, &other.source);
+                cluster.warnings.push(format!("{first} and {other} differ on undeclared, so it is report"));
+            } else {
+                cluster.undeclared = undeclared;
+                cluster.undeclared_origin = (undeclared == Undeclared::Delete).then(|| first.origin(None));
+            }
+        }
+        cluster
+    }
+
+    /// Every principal ARN that a document lists, those kept absent too.
+    pub fn principals(&self) -> impl Iterator<Item = &str> {
+        self.listings.keys().map(String::as_str)
+    }
+
+    /// Whether a document lists this very ARN.
+    pub fn lists(&self, principal: &str) -> bool {
+        self.listings.contains_key(principal)
+    }
+
+    /// The entry as each document has it, strongest first.
+    pub(in crate::declare) fn listings(&self, principal: &str) -> impl Iterator<Item = &Entry> {
+        self.listings.get(principal).into_iter().flatten().map(|(document, index)| &document.entries[*index])
+    }
+
+    /// `tags` are the live entry's. They count only if no document lists it.
+    pub fn entry(&self, principal: &str, tags: &Tags, trust_tags: bool) -> Declaration {
+        let entries: Vec<&Entry> = self.listings(principal).collect();
+        let Some(first) = entries.first() else {
+            return layers::resolve(Vec::new(), tags, Kind::Entry, trust_tags);
+        };
+        let (equals, weaker) =
+            entries.split_at(entries.partition_point(|entry| entry.layer.rank == first.layer.rank));
+        let mut declaration = whole(equals, weaker);
+
+        for tag in tags::read(tags, Kind::Entry, &mut declaration.warnings) {
+            let mut loses =
+                tag.collections.iter().any(|field| !tag.members(*field).eq(first.layer.members(*field)));
+            for (path, value) in
+                tag.values.iter().filter(|(path, value)| first.layer.values.get(path) != Some(value))
+            {
+                loses = true;
+                if let Some(stronger) = declaration.values.get_mut(path) {
+                    stronger.overrode.push((tag.source.clone(), value.clone()));
+                }
+            }
+            declaration.warnings.extend(loses.then(|| tag_layers::loses(&tag.source, &first.layer.source)));
+        }
+        declaration
+    }
+}
+
+/// The entry of the strongest documents, with a conflict on whatever they disagree about.
+fn whole(equals: &[&Entry], weaker: &[&Entry]) -> Declaration {
+    let first = equals[0];
+    let rival = |differs: &dyn Fn(&Entry) -> bool| {
+        equals.iter().find(|entry| differs(entry)).map(|entry| &entry.layer)
+    };
+    let unlike = rival(&|other| other.makings() != first.makings());
+    let presence =
+        Presence { present: first.present, expires: first.expires, origin: first.layer.origin(unlike) };
+    let mut declaration =
+        Declaration { presence: Some(presence), initial: first.initial.clone(), ..Declaration::default() };
+
+    if let Some(other) = unlike {
+        let (first, other) = (&first.layer.source, &other.source);
+        declaration.warnings.push(format!(
+            "{first} and {other} differ on state, expires, type or initial, so the entry is neither created nor deleted"
+        ));
+    }
+
+    let mut ignored = BTreeSet::new();
+    for entry in equals {
+        let layer = &entry.layer;
+        for (path, value) in &layer.values {
+            declaration.values.entry(path.clone()).or_insert_with(|| {
+                let mut declared = declared(
+                    value,
+                    layer.origin(rival(&|other| other.layer.values.get(path) != Some(value))),
+                );
+                let said = weaker
+                    .iter()
+                    .filter_map(|other| Some((&other.layer.source, other.layer.values.get(path)?)));
+                declared.overrode =
+                    said.filter(|(_, said)| *said != value).map(|(s, v)| (s.clone(), v.clone())).collect();
+                declared
+            });
+        }
+        for field in settings::ownable(Kind::Entry).filter(|field| entry.is_exact(*field)) {
+            declaration
+                .exact
+                .entry(field)
+                .or_insert_with(|| layer.origin(rival(&|other| !other.is_exact(field))));
+        }
+        let new = layer.ignore.iter().filter(|pattern| ignored.insert(pattern.to_string()));
+        declaration.ignore.extend(new.map(|pattern| (pattern.clone(), layer.source.clone())));
+    }
+    declaration
+}

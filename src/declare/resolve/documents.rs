@@ -1,0 +1,227 @@
+//! A set of documents, and the declarations that come of it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::layers;
+use crate::declare::parse::document::Document;
+use crate::declare::syntax::yaml::ParseError;
+use crate::declare::{ClusterDeclaration, Place, Selector, from_stored};
+use crate::model::{Declaration, Field, Kind, Tags, digest, printable};
+
+/// Why a document cannot be used, or a warning about one. It never holds user data.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub struct DocumentError {
+    /// The parameter's name.
+    pub name: String,
+    pub line: Option<usize>,
+    pub message: String,
+}
+
+impl DocumentError {
+    pub(in crate::declare) fn new(name: &str, fault: ParseError) -> Self {
+        Self { name: name.into(), line: fault.line, message: fault.message }
+    }
+}
+
+impl fmt::Display for DocumentError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
+        write!(f, "{}{line}: {}", printable(&self.name), self.message)
+    }
+}
+
+struct Parameter {
+    /// Of its name and its text.
+    digest: String,
+    /// As a file holds it.
+    text: String,
+    document: Result<Arc<Document>, DocumentError>,
+}
+
+/// Without the text, which may hold user data.
+impl fmt::Debug for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.document.fmt(f)
+    }
+}
+
+/// Parsed documents, the broken ones included.
+#[derive(Debug, Clone, Default)]
+pub struct Documents {
+    /// By instance id.
+    instances: BTreeMap<String, Arc<Parameter>>,
+    /// By cluster, and then by parameter name.
+    clusters: BTreeMap<String, BTreeMap<String, Arc<Parameter>>>,
+    /// By parameter name.
+    shared: BTreeMap<String, Arc<(Selector, Parameter)>>,
+}
+
+impl Documents {
+    /// Adds or replaces a document, given as SSM stores it. A name that is no [`Place`] is skipped.
+    pub fn insert(&mut self, prefix: &str, parameter_name: &str, text: &str) {
+        let Some(place) = Place::of(prefix, parameter_name) else { return };
+        let unescaped = from_stored(text);
+        let parameter = Parameter {
+            digest: digest(format!("{parameter_name}\n{text}")),
+            document: Document::parse(parameter_name, &place, &unescaped)
+                .map(Arc::new)
+                .map_err(|fault| DocumentError::new(parameter_name, fault)),
+            text: unescaped,
+        };
+        self.put(place, parameter_name, parameter, || Selector::of(text));
+    }
+
+    /// Adds a document whose text cannot be had, as a broken one. If it is shared, it may apply to anything.
+    pub fn insert_unreadable(&mut self, prefix: &str, parameter_name: &str, message: &str) {
+        let Some(place) = Place::of(prefix, parameter_name) else { return };
+        let error = DocumentError { name: parameter_name.into(), line: None, message: message.into() };
+        let parameter =
+            Parameter { digest: digest(parameter_name), text: String::new(), document: Err(error) };
+        self.put(place, parameter_name, parameter, Selector::everything);
+    }
+
+    /// `if_broken` says what a broken shared document could apply to.
+    fn put(
+        &mut self,
+        place: Place,
+        parameter_name: &str,
+        parameter: Parameter,
+        if_broken: impl FnOnce() -> Selector,
+    ) {
+        match place {
+            Place::Instance(id) => {
+                self.instances.insert(id, Arc::new(parameter));
+            }
+            Place::Cluster(cluster) => {
+                self.clusters.entry(cluster).or_default().insert(parameter_name.into(), Arc::new(parameter));
+            }
+            Place::Shared => {
+                let sound = parameter.document.as_ref().ok().and_then(|document| document.selector.clone());
+                let selector = sound.unwrap_or_else(if_broken);
+                self.shared.insert(parameter_name.into(), Arc::new((selector, parameter)));
+            }
+        }
+    }
+
+    pub fn remove(&mut self, prefix: &str, parameter_name: &str) {
+        match Place::of(prefix, parameter_name) {
+            Some(Place::Instance(id)) => drop(self.instances.remove(&id)),
+            Some(Place::Cluster(cluster)) => {
+                let mut others = self.clusters.remove(&cluster).unwrap_or_default();
+                others.remove(parameter_name);
+                self.clusters.extend((!others.is_empty()).then_some((cluster, others)));
+            }
+            _ => drop(self.shared.remove(parameter_name)),
+        }
+    }
+
+    /// Adds the documents of `other`, which replace those of the same name.
+    pub fn extend(&mut self, other: Self) {
+        self.instances.extend(other.instances);
+        self.shared.extend(other.shared);
+        for (cluster, documents) in other.clusters {
+            self.clusters.entry(cluster).or_default().extend(documents);
+        }
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = &DocumentError> {
+        self.all().filter_map(|parameter| parameter.document.as_ref().err())
+    }
+
+    /// What is valid in the sound documents, and may still be a mistake.
+    pub fn warnings(&self) -> impl Iterator<Item = DocumentError> {
+        let sound = self.all().filter_map(|parameter| parameter.document.as_ref().ok());
+        sound.flat_map(|document| {
+            let name = document.layer.source.to_string();
+            document.warnings().into_iter().map(move |fault| DocumentError::new(&name, fault))
+        })
+    }
+
+    /// Layers an instance's tags, the shared documents that select it, and its own.
+    /// It fails if a broken document could apply.
+    pub fn instance(&self, id: &str, tags: &Tags, trust_tags: bool) -> Result<Declaration, DocumentError> {
+        let own = self.instances.get(id).map(Arc::as_ref);
+        let applying = own.into_iter().chain(self.shared(|selector| selector.selects_instance(id, tags)));
+        let applying = sound(applying)?;
+        let layers = applying.iter().map(|document| &document.layer).collect();
+        let mut declaration = layers::resolve(layers, tags, Kind::Instance, trust_tags);
+        declaration.warnings.extend(applying.iter().filter_map(|document| {
+            let key = printable(document.selector.as_ref()?.nearly_excludes(tags)?);
+            let source = &document.layer.source;
+            Some(format!(
+                "{source} applies, though its exclude differs from the tag {key} only in letter case"
+            ))
+        }));
+        if declaration.exact.contains_key(&Field::Tags) {
+            let is_tested = |(key, value): &(&String, &String)| {
+                self.shared.values().any(|shared| shared.0.tests_tag(key, value))
+            };
+            declaration.selecting_tags = tags.iter().filter(is_tested).map(|(key, _)| key.clone()).collect();
+        }
+        Ok(declaration)
+    }
+
+    /// `None` if no document applies to the cluster. It fails if a broken one could.
+    pub fn cluster(&self, name: &str) -> Result<Option<ClusterDeclaration>, DocumentError> {
+        let own = self.clusters.get(name).into_iter().flat_map(BTreeMap::values).map(Arc::as_ref);
+        let applying: Vec<_> = own.chain(self.shared(|selector| selector.selects_cluster(name))).collect();
+        let documents = sound(applying.iter().copied())?;
+        Ok((!documents.is_empty()).then(|| ClusterDeclaration::new(&documents, joint_digest(applying))))
+    }
+
+    /// The clusters that have documents of their own.
+    pub fn clusters(&self) -> impl Iterator<Item = &str> {
+        self.clusters.keys().map(String::as_str)
+    }
+
+    /// The instances that have a document of their own.
+    pub fn instances(&self) -> impl Iterator<Item = &str> {
+        self.instances.keys().map(String::as_str)
+    }
+
+    /// The text of a resource's own document, as a file holds it.
+    pub(in crate::declare) fn text(&self, place: &Place, name: &str) -> Option<&str> {
+        let parameter = match place {
+            Place::Instance(id) => self.instances.get(id),
+            Place::Cluster(cluster) => self.clusters.get(cluster)?.get(name),
+            Place::Shared => None,
+        };
+        Some(&parameter?.text)
+    }
+
+    /// Only the documents that can bear on one instance or cluster.
+    pub(in crate::declare) fn around(&self, place: &Place) -> Self {
+        let mut few = Self { shared: self.shared.clone(), ..Self::default() };
+        match place {
+            Place::Instance(id) => {
+                few.instances.extend(self.instances.get(id).map(|own| (id.clone(), own.clone())))
+            }
+            Place::Cluster(name) => {
+                few.clusters.extend(self.clusters.get(name).map(|own| (name.clone(), own.clone())))
+            }
+            Place::Shared => {}
+        }
+        few
+    }
+
+    fn shared(&self, selects: impl Fn(&Selector) -> bool) -> impl Iterator<Item = &Parameter> {
+        self.shared.values().filter(move |shared| selects(&shared.0)).map(|shared| &shared.1)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Parameter> {
+        let own = self.clusters.values().flat_map(BTreeMap::values).chain(self.instances.values());
+        own.map(Arc::as_ref).chain(self.shared(|_| true))
+    }
+}
+
+fn sound<'a>(
+    parameters: impl Iterator<Item = &'a Parameter>,
+) -> Result<Vec<&'a Arc<Document>>, DocumentError> {
+    parameters.map(|parameter| parameter.document.as_ref().map_err(Clone::clone)).collect()
+}
+
+fn joint_digest<'a>(parameters: impl IntoIterator<Item = &'a Parameter>) -> String {
+    digest(parameters.into_iter().map(|parameter| parameter.digest.as_str()).collect::<String>())
+}

@@ -1,0 +1,6 @@
+//! Combines the documents and tags that apply to a resource into one declaration.
+
+pub mod cluster;
+pub mod documents;
+pub mod layers;
+pub mod tag_layers;

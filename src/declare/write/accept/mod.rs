@@ -1,0 +1,52 @@
+//! Takes drift into the resources' own documents.
+
+mod entry;
+mod instance;
+mod trial;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::revise::Live;
+use crate::declare::Documents;
+use crate::declare::resolve::layers::is_list;
+use crate::model::{Declaration, Path, Source};
+
+/// One run of `accept`. Tell it of each drifted resource, and then save [`Self::edited`].
+///
+/// A value always goes into the resource's own document, which is made if there is none; shared
+/// documents and tags are never changed. Comments, order, line endings and settings are kept, and
+/// JSON stays JSON. Each edit is checked by resolving the resource anew: one that would leave the
+/// drift, break the document or outgrow a parameter is not made, and is returned as a [`crate::declare::Refusal`].
+pub struct Acceptance {
+    prefix: String,
+    documents: Documents,
+    trust_tags: bool,
+    /// The new text of each changed or new document, as a file holds it, by parameter name.
+    pub edited: BTreeMap<String, String>,
+    /// Where accepting did more than change a value: it is under another `mode`, or lost its expiry.
+    pub warnings: Vec<String>,
+}
+
+impl Acceptance {
+    /// `documents` must have all that apply to the resources that will be accepted. For files, insert
+    /// [`crate::declare::to_stored`] of their text.
+    pub fn new(prefix: &str, documents: Documents, trust_tags: bool) -> Self {
+        Self { prefix: prefix.into(), documents, trust_tags, edited: BTreeMap::new(), warnings: Vec::new() }
+    }
+}
+
+/// The drifted paths, one at a time, but for those of a list, which stand or fall together.
+fn batches(live: &Live<'_>, declaration: &Declaration, paths: &[Path]) -> Vec<Vec<Path>> {
+    let mut all: BTreeSet<_> = paths.iter().map(|path| live.resolved(path)).collect();
+    all.extend(live.paths(declaration, |field| paths.contains(&field.into())));
+    let drifted: Vec<_> = all.into_iter().filter(|path| live.drift(declaration, path).is_some()).collect();
+    drifted.chunk_by(|a, b| a.field == b.field && is_list(a.field)).map(<[_]>::to_vec).collect()
+}
+
+fn settled(live: &Live<'_>, declaration: &Declaration, paths: &[Path]) -> Result<(), String> {
+    match paths.iter().find_map(|path| live.drift(declaration, path)).map(|origin| &origin.source) {
+        None => Ok(()),
+        Some(Source::Tag(key)) => Err(format!("the tag {key} would still declare it: change that tag")),
+        Some(Source::Document(name)) => Err(format!("{name} would still declare it: edit that document")),
+    }
+}
