@@ -1,4 +1,5 @@
-//! All that the account holds, and what its services share: time, chance, ids and paging.
+//! The state of the simulated account, and what its services share: the clock, random numbers, ids and
+//! pagination.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -16,14 +17,14 @@ use super::{dynamodb, ec2, eks, lookups, sns, sqs, ssm};
 #[derive(Default)]
 pub struct Account {
     pub now: Timestamp,
-    /// In a cell, so that a read can draw while it borrows what it lists.
+    /// A `RefCell`, so that a read call can draw random numbers while it borrows the resources that it lists.
     rng: RefCell<fastrand::Rng>,
     serial: u64,
     /// The ARN of the identity whose call is being answered.
     caller: String,
-    /// Set while a write is to be checked and answered but leave no trace.
+    /// While this is set, a write is validated and answered as usual, but changes nothing.
     pub pretending: bool,
-    /// Answers to calls that carried an idempotency token.
+    /// The replies to calls that carried an idempotency token, kept so that a retry gets the same reply.
     answered: BTreeMap<String, Value>,
     pub conditions: Conditions,
     pub faults: Faults,
@@ -52,7 +53,8 @@ impl Account {
         self.now = now;
     }
 
-    /// Carries out a call. `depth` is that of any message it sends.
+    /// Carries out a call and returns its reply. Any SQS message that the call sends gets `depth` as its
+    /// place in a chain of messages.
     pub fn answer(&mut self, call: &Call, depth: u32) -> Answer {
         let (action, params) = (call.action.as_str(), &call.params);
         self.caller.clone_from(&call.caller);
@@ -77,7 +79,7 @@ impl Account {
         Ok(reply)
     }
 
-    /// Whether a KMS key's policy admits the caller.
+    /// Whether a KMS key's policy allows the caller to use the key.
     pub fn caller_may_use(&self, key_arn: &str) -> bool {
         let denies =
             |(key, caller): &(String, String)| key == key_arn && (caller == "*" || *caller == self.caller);
@@ -88,7 +90,7 @@ impl Account {
         probability > 0.0 && self.rng.borrow_mut().f64() < probability
     }
 
-    /// A random share of `most`.
+    /// A random duration between zero and `most`.
     pub fn up_to(&self, most: std::time::Duration) -> std::time::Duration {
         most.mul_f64(self.rng.borrow_mut().f64())
     }
@@ -107,7 +109,7 @@ impl Account {
         [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
     }
 
-    /// The moment whose state an eventually consistent read serves.
+    /// The time whose state an eventually consistent read returns. It is in the past when the read is stale.
     pub fn read_moment(&self) -> Timestamp {
         match self.conditions.lag {
             lag if lag.is_zero() => LATEST,
@@ -117,7 +119,7 @@ impl Account {
         }
     }
 
-    /// How many of `available` items a page holds, if it is to be cut short.
+    /// How many of the `available` items to put in a short page, or `None` if this page is not cut short.
     pub fn short_page(&self, available: usize) -> Option<usize> {
         (self.conditions.short_pages && self.chance(0.5)).then(|| self.rng.borrow_mut().usize(..=available))
     }
@@ -134,13 +136,14 @@ impl Account {
         let more = short.is_some() || items.len() > limit;
         items.truncate(short.unwrap_or(limit));
         let last = items.last().map_or(after, |(key, _)| key);
-        // No two tokens are alike, even after an empty page: the SDK's paginators stop at a repeat.
+        // Every token is unique, even after an empty page, because the SDK's paginators stop when a token
+        // repeats.
         let token = more.then(|| BASE64_URL_SAFE_NO_PAD.encode(format!("{} after {last}", self.uuid())));
         (items.into_iter().map(|(_, item)| item).collect(), token)
     }
 }
 
-/// The key after which a page starts.
+/// Decodes a pagination token into the key after which its page starts.
 pub fn page_start(token: Option<&str>) -> Answer<String> {
     let Some(token) = token else { return Ok(String::new()) };
     let text = BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|bytes| String::from_utf8(bytes).ok());

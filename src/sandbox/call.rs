@@ -1,4 +1,4 @@
-//! The record of calls.
+//! The log of the API calls that the sandbox received, which tests assert on.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,9 +17,9 @@ use super::{Effect, FUNCTION, Observer, Sandbox};
 pub struct Call {
     pub time: Timestamp,
     pub caller: String,
-    /// The pump's invocation that made the call, counted from 1.
+    /// The number of the Lambda invocation that made the call, counted from 1.
     pub invocation: Option<u64>,
-    /// As in an IAM action: `ec2`, `eks`, `events`.
+    /// The service's prefix in IAM actions: `ec2`, `eks`, `events`.
     pub service: String,
     pub action: String,
     /// As named on the wire. `Tag.1.Key=a` of the query protocols is `{"Tag": [{"Key": "a"}]}`, all
@@ -32,7 +32,7 @@ pub struct Call {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// Carried out, whether or not the caller heard so.
+    /// The call took effect, whether or not the reply reached the caller.
     Done,
     /// Answered with this error code.
     Failed(String),
@@ -46,12 +46,12 @@ impl Call {
         self.caller == FUNCTION
     }
 
-    /// Whether it asks to change an instance or an access entry.
+    /// Whether the call asks to change an instance or an access entry.
     pub fn is_resource_write(&self) -> bool {
         self.write && matches!(self.service.as_str(), "ec2" | "eks")
     }
 
-    /// `ec2:CreateTags`.
+    /// The call's IAM action, such as `ec2:CreateTags`.
     pub fn iam_action(&self) -> String {
         format!("{}:{}", self.service, self.action)
     }
@@ -103,32 +103,32 @@ impl Sandbox {
         }
     }
 
-    /// The calls since calls were last taken.
+    /// Returns the logged calls and empties the log.
     pub fn take_calls(&self) -> Vec<Call> {
         std::mem::take(&mut self.account().log.calls)
     }
 
-    /// Takes the calls and keeps the writes, to any service and by any caller.
+    /// Empties the log and returns only its writes, to any service and by any caller.
     pub fn take_writes(&self) -> Vec<Call> {
         self.take_calls().into_iter().filter(|call| call.write).collect()
     }
 
-    /// Takes the calls and keeps the writes to EC2 and EKS, by any caller.
+    /// Empties the log and returns only its writes to EC2 and EKS, by any caller.
     pub fn take_resource_writes(&self) -> Vec<Call> {
         self.take_calls().into_iter().filter(Call::is_resource_write).collect()
     }
 
-    /// Calls by `service:Action` since the counts were last taken.
+    /// Returns the number of calls for each `service:Action`, and resets the counts.
     pub fn take_counts(&self) -> BTreeMap<String, usize> {
         std::mem::take(&mut self.account().log.counts)
     }
 
-    /// For big runs: from now on, calls are counted and observed but not kept.
+    /// Stops logging calls, to save memory in a large run. Calls are still counted and passed to observers.
     pub fn keep_counts_only(&self) {
         self.account().log.counts_only = true;
     }
 
-    /// Has `observer` called after each call, before the caller hears the answer.
+    /// Runs `observer` after each call, before the caller receives the reply.
     pub fn observe(&self, observer: impl Fn(&Sandbox, &Call) + Send + Sync + 'static) {
         self.account().log.observers.push(Arc::new(observer));
     }

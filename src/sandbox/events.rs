@@ -23,7 +23,8 @@ impl Account {
         self.events.push(event);
     }
 
-    /// CloudTrail's record of a write, failed or not. Without a trail that is logging there is none.
+    /// The CloudTrail event for a write, whether the write succeeded or failed. There is no event unless a
+    /// trail is logging.
     pub fn cloudtrail_event(&self, call: &Call, answer: &Answer) -> Option<Value> {
         if !call.write || !self.lookups.trails.iter().any(|trail| trail.logging) {
             return None;
@@ -94,12 +95,13 @@ fn reshape(value: &Value, key: fn(&str) -> String, list: fn(Vec<Value>) -> Value
     }
 }
 
-/// A list in the dialect of EC2's older calls.
+/// A list in the form that CloudTrail uses for EC2's older calls.
 fn items(list: Vec<Value>) -> Value {
     if list.is_empty() { json!({}) } else { json!({"items": list}) }
 }
 
-/// A list in the wrapped dialect, where one element stands bare.
+/// A list in the form that CloudTrail uses for EC2's wrapped requests, where a list of one is written as that
+/// element alone.
 fn bare(mut list: Vec<Value>) -> Value {
     match list.len() {
         0 => "".into(),
@@ -146,7 +148,8 @@ fn ec2_record(call: &Call, reply: Value) -> (Value, Value) {
     (request, response)
 }
 
-/// The cluster is `name`, and what travelled in the URL's path stays percent-encoded.
+/// An EKS call's parameters as CloudTrail records them: the cluster is under `name`, and values from the
+/// URL's path stay percent-encoded.
 fn eks_request(call: &Call) -> Value {
     let in_path = |key: &str| match key {
         "principalArn" => call.action != "CreateAccessEntry",
@@ -166,7 +169,8 @@ fn eks_request(call: &Call) -> Value {
 }
 
 impl Sandbox {
-    /// The events since they were last taken. A running pump takes them as they come.
+    /// Returns the events that are waiting on the bus, and removes them. A running [`Pump`](super::Pump)
+    /// removes each event as it arrives.
     pub fn take_events(&self) -> Vec<Value> {
         std::mem::take(&mut self.account().events)
     }

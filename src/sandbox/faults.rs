@@ -1,4 +1,4 @@
-//! What can go wrong: faults that hit chosen calls, and conditions that hold for all.
+//! Simulated failures. A `Fault` affects chosen calls, and `Conditions` affect the whole account.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -18,25 +18,27 @@ pub enum Effect {
     Throttle,
     /// The service's own HTTP 500.
     ServerError,
-    /// The service's own refusal for want of a permission.
+    /// The service's own access-denied error.
     Deny,
     /// HTTP 400 with this code and message.
     Fail { code: String, message: String },
-    /// HTTP 200 with this body, as a broken proxy might send. The call does not land.
+    /// HTTP 200 with this body, as a broken proxy might send. The call has no effect.
     Reply(String),
     /// The call arrives this much later, unless the caller has given up by then.
     Delay(Duration),
-    /// The call lands at once and its reply comes this much later.
+    /// The call takes effect at once, and its reply comes this much later.
     DelayReply(Duration),
-    /// The call lands and the connection breaks.
+    /// The call takes effect, and the connection breaks before the reply.
     DropReply,
-    /// The call never lands and no reply ever comes.
+    /// The call has no effect, and no reply ever comes.
     Hang,
-    /// The call is checked and answered, but changes nothing.
+    /// The call is validated and answered as usual, but changes nothing.
     NeverTake,
-    /// The pump's invocation dies and the call does not land. Any other caller hangs.
+    /// The Lambda invocation that made the call dies, and the call has no effect. A caller outside an
+    /// invocation hangs.
     KillBefore,
-    /// The call lands and the pump's invocation dies. Any other caller hangs.
+    /// The call takes effect, and then the Lambda invocation that made it dies. A caller outside an
+    /// invocation hangs.
     KillAfter,
 }
 
@@ -97,7 +99,8 @@ fn has_name(params: &Value, wanted: &str) -> bool {
 
 type Predicate = Box<dyn Fn(&Call) -> bool + Send>;
 
-/// An effect and the calls that it hits: every call, until narrowed. Of several, the first injected wins.
+/// An effect, and the calls that it applies to. It applies to every call unless a method such as [`Self::on`]
+/// narrows it. If several faults apply to a call, the one that was injected first is used.
 pub struct Fault {
     effect: Effect,
     predicates: Vec<Predicate>,
@@ -118,7 +121,8 @@ impl Fault {
         self.when(move |call| pattern.matches(&call.action) || pattern.matches(&call.iam_action()))
     }
 
-    /// The predicate sees the call before it has an outcome, and must not use the sandbox.
+    /// Only calls that `predicate` accepts. The predicate sees the call before it has an outcome, and must
+    /// not use the sandbox.
     pub fn when(mut self, predicate: impl Fn(&Call) -> bool + Send + 'static) -> Self {
         self.predicates.push(Box::new(predicate));
         self
@@ -176,22 +180,23 @@ pub enum StartFailure {
     StayPending,
 }
 
-/// The default is a perfect day.
+/// Conditions that affect the whole account. By default there is no latency, no stale read and no failure.
 #[derive(Clone, Debug, Default)]
 pub struct Conditions {
-    /// The round trip of each call, which lands half way.
+    /// The round-trip time of each call. The call takes effect half way through it.
     pub latency: Duration,
     /// Half of the eventually consistent reads serve the state of up to this long ago (15 minutes at most).
     pub lag: Duration,
-    /// Every such read lags by all of `lag`.
+    /// Makes every eventually consistent read stale by the whole of `lag`.
     pub always_stale: bool,
-    /// AWS's token buckets for EC2 and SSM, and 40 calls a second for EKS.
+    /// Throttles calls by AWS's token buckets for EC2 and SSM, and at 40 calls a second for EKS.
     pub rate_limits: bool,
     /// Half of the pages are short or empty and carry a token; BatchGetItem leaves keys unprocessed.
     pub short_pages: bool,
-    /// By instance type.
+    /// The instance types that EC2 has no capacity for, and how a start fails for each.
     pub no_capacity: BTreeMap<String, NoCapacity>,
-    /// By instance id, by instance type, or under `*` for every start. The narrowest key wins.
+    /// The starts that fail, by instance id, by instance type, or under `*` for every start. The most
+    /// specific key is used.
     pub failing_starts: BTreeMap<String, StartFailure>,
     /// The ids of instances that stay `stopping` unless the stop is forced, or `*` for all.
     pub stuck_stops: BTreeSet<String>,
@@ -205,9 +210,9 @@ pub struct Conditions {
     pub denied_keys: BTreeSet<(String, String)>,
     /// The queues' MaximumMessageSize in bytes, where it is less than SQS's own limit of 1 MiB.
     pub largest_message: Option<usize>,
-    /// The probability that the pump loses an event.
+    /// The probability that EventBridge loses an event.
     pub event_loss: f64,
-    /// The probability that it delivers one twice.
+    /// The probability that EventBridge delivers an event twice.
     pub event_repeats: f64,
     /// The probability that a delivery is late, and so out of order.
     pub event_delays: f64,
@@ -234,7 +239,7 @@ pub struct Faults {
     buckets: BTreeMap<String, (f64, Timestamp)>,
 }
 
-/// The name, size and refill per second of the bucket that a call draws on.
+/// The name, size and refill per second of the token bucket that throttles a call.
 fn bucket(call: &Call) -> Option<(&str, f64, f64)> {
     let action = call.action.as_str();
     let narrowed = || ["Filter", "InstanceId", "MaxResults"].iter().any(|key| call.params.has(key));
@@ -278,7 +283,8 @@ impl Account {
         effect
     }
 
-    /// Takes a token for the call, or says that there is none.
+    /// Takes a token from the call's bucket. Returns `true` if the bucket has none, so that the call is
+    /// throttled.
     pub fn over_rate_limit(&mut self, call: &Call) -> bool {
         let Some((name, size, refill)) = bucket(call).filter(|_| self.conditions.rate_limits) else {
             return false;
@@ -301,7 +307,7 @@ impl Sandbox {
         FaultId(injected.len() - 1)
     }
 
-    /// How many calls a fault has hit.
+    /// How many calls a fault has affected.
     pub fn hits(&self, fault: FaultId) -> usize {
         self.account().faults.injected[fault.0].hits
     }
@@ -317,7 +323,7 @@ impl Sandbox {
         }
     }
 
-    /// Ends every fault and restores the default conditions, but for latency and rate limits.
+    /// Removes every fault and restores the default conditions. Latency and rate limits stay as they are.
     pub fn clear_faults(&self) {
         for fault in &mut self.account().faults.injected {
             fault.remaining = 0;

@@ -1,4 +1,4 @@
-//! The services that undrift only asks: STS, IAM, CloudFormation, CloudTrail and EventBridge.
+//! The services that undrift only reads from: STS, IAM, CloudFormation, CloudTrail and EventBridge.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +30,7 @@ pub struct StackResource {
 }
 
 impl StackResource {
-    /// An instance with a status such as `CREATE_IN_PROGRESS`.
+    /// A stack's `AWS::EC2::Instance` resource, with a status such as `CREATE_IN_PROGRESS`.
     pub fn instance(stack_name: &str, logical_id: &str, instance_id: &str, status: &str) -> Self {
         Self {
             stack_name: stack_name.to_owned(),

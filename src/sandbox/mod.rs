@@ -1,8 +1,9 @@
 //! A strict simulated AWS account behind the real SDK.
 //!
 //! It refuses what AWS refuses, pages as AWS pages, emits the events that each write would, records
-//! calls and fails them on demand. It shares no code with the rest of undrift, lest it agree with
-//! its bugs. One seed gives one history. Its clock is tokio's, so under paused time waiting is free.
+//! calls and fails them on demand. It shares no code with the rest of undrift, so it cannot share
+//! its bugs. The same seed always gives the same run. It uses the tokio clock, so waits take no real time
+//! when that clock is paused.
 //!
 //! # The account
 //!
@@ -29,7 +30,7 @@
 //! assert_eq!(writes[0].params["InstanceId"][0], id);
 //! assert_eq!(sandbox.take_events()[0]["detail"]["eventName"], "MonitorInstances");
 //!
-//! // Faults hit calls, and conditions hold for the whole account.
+//! // A fault affects chosen calls, and conditions affect the whole account.
 //! sandbox.inject(Fault::new(Effect::Throttle).on("ec2:Describe*").times(2));
 //! sandbox.inject(Fault::new(Effect::DropReply).function_only().when(|call| call.write).nth(3));
 //! sandbox.set_conditions(|conditions| conditions.lag = std::time::Duration::from_secs(5));
@@ -125,14 +126,14 @@ pub use stack::{EventSource, Rule, Stack};
 
 pub const ACCOUNT: &str = "123456789012";
 pub const REGION: &str = "us-east-1";
-/// Where the clock of [`Sandbox::new`] starts: Monday 2026-01-05, 09:00 UTC.
+/// The time at which the clock of [`Sandbox::new`] starts: Monday 2026-01-05, 09:00 UTC.
 pub const START: Timestamp = Timestamp::constant(1_767_603_600, 0);
-/// When seeded resources came to be, unless they say otherwise: 2025-01-01.
+/// The default creation time of seeded resources: 2025-01-01.
 pub const LONG_AGO: Timestamp = Timestamp::constant(1_735_689_600, 0);
 
-/// A person at the console, and the caller of requests that arrive on a port.
+/// The identity of a person at the console. Requests that arrive over HTTP are also made as this identity.
 pub const OPERATOR: &str = "arn:aws:sts::123456789012:assumed-role/ops/console";
-/// The function's session.
+/// The assumed-role session of undrift's Lambda function.
 pub const FUNCTION: &str = "arn:aws:sts::123456789012:assumed-role/undrift-Role/undrift-Function";
 pub const FUNCTION_ROLE: &str = "arn:aws:iam::123456789012:role/undrift-Role";
 pub const TABLE: &str = "undrift-Table";
@@ -148,7 +149,8 @@ struct Shared {
     start: Timestamp,
     started: Instant,
     account: Mutex<Account>,
-    /// Tells the pump that something may have fallen due sooner than it planned to wake.
+    /// Wakes the pump, because an event, a message or a change of state may now be due before the pump
+    /// planned to wake.
     stirred: Notify,
 }
 
@@ -158,7 +160,7 @@ impl Sandbox {
         Self::starting_at(seed, START)
     }
 
-    /// An empty account whose clock agrees with the wall's, for serving other processes.
+    /// An empty account whose clock starts at the real time, for serving other processes.
     pub fn starting_now(seed: u64) -> Self {
         Self::starting_at(seed, Timestamp::now())
     }
@@ -174,7 +176,7 @@ impl Sandbox {
         self.0.start + self.0.started.elapsed()
     }
 
-    /// The account, brought up to the present.
+    /// Locks the account, after completing the changes of state that have become due.
     fn account(&self) -> MutexGuard<'_, Account> {
         let mut account = self.0.account.lock().unwrap_or_else(PoisonError::into_inner);
         account.advance_to(self.now());

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::{Call, OPERATOR};
 
-/// Parameters that hold data, though some of their members look like the names of resources.
+/// Parameters that hold data and are not recorded, though some of their members look like the names of
+/// resources.
 const DATA: [&str; 8] = [
     "Entries",
     "ExclusiveStartKey",
@@ -23,7 +24,7 @@ const DATA: [&str; 8] = [
     "Tag",
     "ParameterFilters",
 ];
-/// How the parameters that name a resource end, in lower case.
+/// The endings, in lower case, of the names of parameters that identify a resource.
 const ENDINGS: [&str; 8] = ["id", "ids", "arn", "arns", "url", "name", "names", "path"];
 
 struct Recording {
@@ -49,11 +50,13 @@ pub async fn as_command<T>(command: &str, work: impl Future<Output = T>) -> T {
     COMMAND.scope(command.into(), work).await
 }
 
-/// Leaves out what tests do to set the scene, which is neither the function's nor a command's.
+/// Records a call that the function or a CLI command made. Calls that a test makes to set up the account are
+/// left out.
 pub(super) fn record(call: &Call) {
     let Some(recording) = &*RECORDING else { return };
     let by = match COMMAND.try_with(String::clone) {
-        // Outside an invocation, the caller is a test of the sandbox that has borrowed the function's name.
+        // A call that uses the function's identity outside an invocation comes from a test of the sandbox,
+        // and is not recorded.
         _ if call.by_function() && call.invocation.is_some() => "function".into(),
         Ok(command) if call.caller == OPERATOR => command,
         _ => return,
@@ -70,7 +73,8 @@ pub(super) fn record(call: &Call) {
 fn collect(parameter: &str, value: &Value, names: &mut BTreeMap<String, BTreeSet<String>>) {
     match value {
         _ if DATA.contains(&parameter) => {}
-        // DynamoDB's batches are keyed by table, and an entry that is created with tags needs a further right.
+        // The keys matter here: DynamoDB's batches are keyed by table name, and creating an access entry with
+        // tags needs a further IAM permission.
         Value::Object(members) if matches!(parameter, "RequestItems" | "tags") => {
             names.entry(parameter.into()).or_default().extend(members.keys().cloned());
         }

@@ -1,4 +1,5 @@
-//! Setting and reading the account directly: no call, no event, no check and no lag.
+//! Direct access to the account, for tests to set it up and inspect it. These methods log no call, emit no
+//! event, validate nothing and never return stale state.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -14,8 +15,8 @@ use super::{
 };
 
 impl Sandbox {
-    /// Adds or replaces an instance. Its groups and profile come to exist with it, and one that is
-    /// pending, stopping or shutting down stays so.
+    /// Adds or replaces an instance, and creates its security groups and instance profile if they are
+    /// missing. An instance that is added as pending, stopping or shutting down stays in that state.
     pub fn add_instance(&self, instance: Instance) {
         let ec2 = &mut self.account().ec2;
         for id in instance.interfaces.iter().flat_map(|interface| &interface.groups) {
@@ -44,7 +45,8 @@ impl Sandbox {
         self.add_instance(instance);
     }
 
-    /// Why the instance could not start as it is now configured, were it stopped. Injected failures do not count.
+    /// The error that StartInstances would return if the instance were stopped with its present
+    /// configuration. Injected failures do not count.
     #[track_caller]
     pub fn start_refusal(&self, id: &str) -> Option<String> {
         let instance = self.instance(id);
@@ -85,8 +87,8 @@ impl Sandbox {
         self.account().eks.clusters.seed(name, None);
     }
 
-    /// Adds or replaces an entry. Its cluster and principal come to exist with it, and an empty
-    /// `username` or `arn` becomes what EKS would choose.
+    /// Adds or replaces an access entry, and creates its cluster and IAM principal if they are missing. An
+    /// empty `username` or `arn` is filled in as EKS would fill it in.
     pub fn add_entry(&self, cluster: &str, mut entry: Entry) {
         let mut account = self.account();
         if account.eks.clusters.get(cluster).is_none() {
@@ -115,7 +117,7 @@ impl Sandbox {
         eks.entries.seed(&key, None);
     }
 
-    /// Adds an IAM role or user that was created long ago.
+    /// Adds an IAM role or user whose creation time is [`LONG_AGO`].
     pub fn add_principal(&self, arn: &str) {
         self.add_principal_created(arn, LONG_AGO);
     }
@@ -128,7 +130,7 @@ impl Sandbox {
         self.account().lookups.principals.remove(arn);
     }
 
-    /// Gives a String parameter its next version.
+    /// Creates a String parameter, or adds a new version of it.
     pub fn set_parameter(&self, name: &str, value: &str) {
         self.add_parameter(Parameter { modified: self.now(), ..Parameter::new(name, value) });
     }
@@ -168,7 +170,7 @@ impl Sandbox {
         self.account().items.under(prefix, "", LATEST).map(|(_, item)| item.clone()).collect()
     }
 
-    /// What was published to the topic since this was last asked.
+    /// Returns the messages that were published to the SNS topic since the last call of this method.
     pub fn take_notifications(&self) -> Vec<Notification> {
         std::mem::take(&mut self.account().notifications)
     }

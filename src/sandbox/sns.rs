@@ -1,4 +1,4 @@
-//! The stack's topic.
+//! SNS: the stack's one topic.
 
 use std::collections::BTreeMap;
 

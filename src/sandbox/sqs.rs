@@ -1,4 +1,4 @@
-//! The stack's three standard queues.
+//! SQS: the stack's three standard queues.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -39,23 +39,24 @@ impl Queue {
 pub struct Message {
     pub id: String,
     pub body: String,
-    /// As SendMessage gave them.
+    /// The message attributes, as they were passed to SendMessage.
     pub attributes: Value,
     pub sent: Timestamp,
     /// When its delay or visibility timeout ends.
     pub visible: Timestamp,
     pub receives: u32,
-    /// Its place in a chain of messages that invocations sent: 1 if it came from outside.
+    /// The message's place in a chain of messages that Lambda invocations sent, as Lambda's loop detection
+    /// counts it. It is 1 for a message that no invocation sent.
     pub depth: u32,
 }
 
-/// When a message becomes visible, and its serial number.
+/// A message's position in its queue: the time when it becomes visible, then its serial number.
 type Place = (Timestamp, u64);
 
 #[derive(Default)]
 pub struct Queues {
     messages: [BTreeMap<Place, Message>; 3],
-    /// Where the message of each valid receipt handle is.
+    /// The position of the message that each valid receipt handle refers to.
     pub receipts: BTreeMap<String, Place>,
 }
 
@@ -170,7 +171,7 @@ pub fn answer(account: &mut Account, action: &str, params: &Value, depth: u32) -
 }
 
 impl Sandbox {
-    /// Puts any body on a queue, without a call.
+    /// Puts a message with any body on a queue, without logging a call.
     pub fn send(&self, queue: Queue, body: &str) {
         let mut account = self.account();
         let message = account.message(body, Duration::ZERO);
@@ -178,7 +179,8 @@ impl Sandbox {
         self.stir();
     }
 
-    /// All that a queue holds, delayed and in flight too, in the order of becoming visible.
+    /// Every message in a queue, including those that are delayed or in flight, in the order in which they
+    /// become visible.
     pub fn messages(&self, queue: Queue) -> Vec<Message> {
         self.account().queues.of(queue).values().cloned().collect()
     }

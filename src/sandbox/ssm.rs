@@ -23,7 +23,7 @@ pub struct Parameter {
     /// The KMS key of a SecureString. Without one it is under the account's default key.
     pub key_id: Option<String>,
     pub advanced: bool,
-    /// Set by the store.
+    /// The version number, which the sandbox assigns when the parameter is stored.
     pub version: u64,
     pub modified: Timestamp,
 }
@@ -55,7 +55,7 @@ impl Parameter {
         (self.kind == "SecureString").then(|| self.key_id.as_deref().unwrap_or("alias/aws/ssm"))
     }
 
-    /// The versions that are kept once this one follows `earlier`.
+    /// The versions that Parameter Store keeps after this one is added to `earlier`.
     pub(super) fn after(self, earlier: Option<&Vec<Self>>) -> Vec<Self> {
         let earlier = earlier.map_or(&[][..], Vec::as_slice);
         let version = earlier.last().map_or(1, |last| last.version + 1);
@@ -74,7 +74,8 @@ impl Parameter {
         })
     }
 
-    /// A key that the caller may not use fails the whole call, and the message does not name the parameter.
+    /// The parameter as a reply shows it. If the caller may not use its KMS key, the whole call fails, with a
+    /// message that does not name the parameter.
     fn render(&self, account: &Account, params: &Value) -> Answer {
         let sealed = self.kind == "SecureString" && params.flag("WithDecryption") != Some(true);
         require!(
@@ -267,7 +268,7 @@ fn put(account: &mut Account, params: &Value) -> Answer {
     Ok(reply)
 }
 
-/// Says whether there was such a parameter.
+/// Deletes a parameter. Returns `false` if it did not exist.
 fn delete(account: &mut Account, name: &str) -> bool {
     let old = account.parameters.get(name).and_then(|versions| versions.last().cloned());
     old.map(|old| store(account, &old, "Delete", None)).is_some()

@@ -1,4 +1,4 @@
-//! A map that remembers its recent past, so that a read can be stale.
+//! A map that keeps its recent values, so that an eventually consistent read can return stale state.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 /// How long a replaced value is kept, and so the greatest lag that a read can show.
 const MEMORY: Duration = Duration::from_secs(15 * 60);
 
-/// The moment of a read that sees every write.
+/// The time to pass for a strongly consistent read, which sees every write.
 pub const LATEST: Timestamp = Timestamp::MAX;
 
 /// A key's values, oldest first. `None` is a deletion.
@@ -63,7 +63,7 @@ impl<V> Timeline<V> {
         self.between(prefix.max(&next), &format!("{prefix}{}", char::MAX), moment)
     }
 
-    /// Sets a value as if it had always been so.
+    /// Sets a value and drops its history, so that even a stale read returns it.
     pub fn seed(&mut self, key: &str, value: Option<V>) {
         self.keys.insert(key.to_owned(), VecDeque::from([(Timestamp::MIN, value)]));
     }

@@ -1,4 +1,5 @@
-//! A request's way to the account and back, in process or over a port, and the faults on that way.
+//! Carries a request to the account and its reply back, in process or over HTTP, and applies injected faults
+//! on the way.
 
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -31,16 +32,17 @@ use super::{Call, Effect, OPERATOR, Outcome, REGION, Sandbox};
 /// No simulated service takes a larger request.
 const LARGEST_REQUEST: usize = 16 << 20;
 
-/// What the pump and the calls of one execution environment know of each other.
+/// The state of one Lambda execution environment, shared between the pump and the calls that the environment
+/// makes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Activity {
     pub invocation: Option<u64>,
-    /// The depth of the deepest message in the batch at hand.
+    /// The greatest [`Message::depth`](super::Message::depth) in the batch that is being processed.
     pub depth: u32,
     pub killed: bool,
 }
 
-/// One caller's way into the account.
+/// One caller's connection to the account.
 #[derive(Clone, Debug)]
 pub struct Line {
     sandbox: Sandbox,
@@ -139,7 +141,8 @@ impl Line {
         }
     }
 
-    /// A dead invocation neither says nor hears anything more, even before the pump has dropped it.
+    /// Hangs for ever if the invocation was killed, so that it makes no more calls and gets no more replies
+    /// before the pump drops it.
     async fn halt_if_killed(&self) {
         if self.activity().killed {
             std::future::pending().await
@@ -197,7 +200,7 @@ impl Sandbox {
         Line::new(self, caller).sdk_config()
     }
 
-    /// Serves the account over HTTP until dropped. Any credentials will do.
+    /// Serves the account over HTTP until the future is dropped. It accepts any credentials.
     pub async fn serve(self, listener: TcpListener) -> io::Result<()> {
         let mut connections = tokio::task::JoinSet::new();
         loop {

@@ -1,4 +1,5 @@
-//! AWS's protocols: a request to an action and its parameters, and an answer to a response.
+//! AWS's wire protocols: decodes a request into an action and its parameters, and encodes a reply as an HTTP
+//! response.
 
 use std::ops::RangeInclusive;
 
@@ -23,7 +24,7 @@ impl Refusal {
         Self { status: 400, code: code.to_owned(), message: message.into(), item: None }
     }
 
-    /// A bad parameter, under whichever code the service has for that.
+    /// An invalid-parameter error. The reply carries the service's own code for it.
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new("", message)
     }
@@ -66,7 +67,8 @@ macro_rules! require {
 }
 pub(super) use require;
 
-/// Reads parameters alike from the JSON protocols and from the query ones, where all is text.
+/// Reads parameters in the same way from the JSON protocols and from the query protocols, where every value
+/// is a string.
 pub trait Params {
     fn member(&self, key: &str) -> &Value;
 
@@ -126,7 +128,7 @@ pub fn iso(time: Timestamp) -> String {
     format!("{time:.0}")
 }
 
-/// The service in the scope of a request's signature.
+/// The service that the credential scope of a request's signature names.
 pub fn signed_for<B>(request: &http::Request<B>) -> Option<&str> {
     let header = request.headers().get("authorization")?.to_str().ok()?;
     header.split_once("Credential=")?.1.split('/').nth(3)

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::sandbox::wire::{Answer, Params, Refusal, require};
 
-/// Of DynamoDB's 573 reserved words, those that one is likely to name an attribute.
+/// Those of DynamoDB's 573 reserved words that are likely to be used as attribute names.
 const RESERVED: &str = "action add all and at attribute between by condition connection constraint count \
     counter current cursor data date day default depth duration end error exists from group hash in index \
     item items key keys level limit lock map member method mode name names next not number of old \
@@ -39,7 +39,7 @@ impl Operand {
     }
 }
 
-/// Only two strings or two numbers have an order.
+/// Compares two strings or two numbers. Returns `None` for any other pair of values.
 fn order(left: &Value, right: &Value) -> Option<Ordering> {
     if let (Some(left), Some(right)) = (left.text("S"), right.text("S")) {
         return Some(left.cmp(right));
@@ -65,7 +65,7 @@ fn compare(left: &Value, operator: &str, right: &Value) -> bool {
 }
 
 impl Condition {
-    /// A missing item is `null`.
+    /// Whether the condition is true of `item`. Pass `null` for an item that does not exist.
     pub fn holds(&self, item: &Value) -> bool {
         match self {
             Self::Exists(operand) => !operand.of(item).is_null(),
@@ -90,7 +90,7 @@ impl Condition {
 pub struct Expressions<'a> {
     params: &'a Value,
     used: BTreeSet<String>,
-    /// What is left of the expression at hand, last token first.
+    /// The unread tokens of the current expression, in reverse order.
     tokens: Vec<String>,
 }
 
@@ -134,7 +134,7 @@ impl<'a> Expressions<'a> {
         self.read(key, Self::either)
     }
 
-    /// The attributes that a read is narrowed to.
+    /// The attributes that the request's `ProjectionExpression` names.
     pub fn projection(&mut self) -> Answer<Option<Vec<String>>> {
         self.read("ProjectionExpression", |this| {
             let mut names = vec![this.name()?];

@@ -1,4 +1,5 @@
-//! The stack's table, with the string keys `pk` and `sk`. Expired items stay, as they may for days.
+//! DynamoDB: the stack's table, with the string keys `pk` and `sk`. Items past their TTL are not deleted,
+//! since DynamoDB may keep them for days.
 
 mod expression;
 
@@ -97,12 +98,13 @@ fn batch_get(account: &Account, params: &Value) -> Answer {
         unprocessed[TABLE] = request.clone();
         unprocessed[TABLE]["Keys"] = left.into();
     }
-    // In reverse, since DynamoDB promises no order.
+    // The items are returned in reverse, because DynamoDB promises no order and callers must not rely on one.
     let items: Value = get(account, request, read)?.into_iter().rev().collect();
     Ok(json!({"Responses": {TABLE: items}, "UnprocessedKeys": unprocessed}))
 }
 
-/// One bad request refuses the whole batch. Past that, each stands alone.
+/// BatchWriteItem. One invalid request fails the whole batch. In a valid batch, each request is processed or
+/// left unprocessed on its own.
 fn batch_write(account: &mut Account, params: &Value) -> Answer {
     let requests = request_items(params)?.list(TABLE);
     require!((1..=25).contains(&requests.len()), _, "BatchWriteItem takes 1 to 25 requests");
@@ -135,7 +137,7 @@ fn check_item(item: Option<&Value>) -> Answer<()> {
     Ok(())
 }
 
-/// Puts an item or, without one, deletes it.
+/// Puts `item` under `key`, or deletes the key's item if `item` is `None`.
 fn write(account: &mut Account, params: &Value, key: &str, item: Option<&Value>) -> Answer {
     check_item(item)?;
     let mut expressions = Expressions::new(params);
@@ -219,7 +221,7 @@ fn query(account: &Account, params: &Value) -> Answer {
     for (_, item) in range.filter(|(key, item)| Some(*key) != start.as_deref() && condition.holds(item)) {
         page.push(item);
         bytes += size(item);
-        // A full page has a last key even when nothing follows it.
+        // A full page has a `LastEvaluatedKey` even when no item follows it.
         cut = page.len() == limit || bytes >= LARGEST_PAGE;
         if cut {
             break;

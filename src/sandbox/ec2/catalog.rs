@@ -23,7 +23,7 @@ pub struct InstanceType {
     pub architectures: Words,
     pub virtualization_types: Words,
     pub boot_modes: Words,
-    /// A bare metal type has none.
+    /// `None` for a bare metal type.
     hypervisor: Option<&'static str>,
     /// `unsupported`, `supported` or `required`.
     pub ena: &'static str,
@@ -53,7 +53,7 @@ fn number(text: &str) -> usize {
     text.parse().expect("the catalog has a number here")
 }
 
-/// The numbers that `4` or `2-8/2` stands for.
+/// Expands a range in the catalog: `4` is 4, and `2-8/2` is 2, 4, 6 and 8.
 fn numbers(run: &str) -> impl Iterator<Item = usize> + use<> {
     let (range, step) = run.split_once('/').unwrap_or((run, "1"));
     let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -106,7 +106,8 @@ impl InstanceType {
         self.architectures.last().expect("every type has an architecture")
     }
 
-    /// On the Nitro System, a shared limit loses one volume to each interface after the first.
+    /// How many EBS volumes the type can attach. On the Nitro System, a shared limit drops by one for each
+    /// network interface after the first.
     pub fn most_volumes(&self, interfaces: usize) -> usize {
         let shared = self.is_nitro() && self.volume_limit == "shared";
         self.volumes.saturating_sub(if shared { interfaces.saturating_sub(1) } else { 0 })
@@ -209,7 +210,8 @@ pub fn describe(account: &Account, params: &Value) -> Answer {
     Ok(json!({"instanceTypeSet": set, "nextToken": token}))
 }
 
-/// A type that does not exist is left out, as one that is not offered is.
+/// DescribeInstanceTypeOfferings. A type that does not exist is left out of the reply, like one that is not
+/// offered.
 pub fn offerings(account: &Account, params: &Value) -> Answer {
     let kind = params.text("LocationType").unwrap_or("region");
     let locations: &[&str] = match kind {

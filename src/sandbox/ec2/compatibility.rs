@@ -1,4 +1,5 @@
-//! Which types an instance can be given, which it can start as, and how it fares once it runs.
+//! EC2's rules for instance types: which ones ModifyInstanceAttribute accepts for an instance, which ones
+//! the instance can start as, and whether it then passes its status checks.
 //!
 //! ModifyInstanceAttribute checks little. Most mismatches show only at StartInstances, when the instance
 //! is already down, and a missing driver shows only in the status checks.

@@ -1,4 +1,4 @@
-//! EC2's reads, with their filters and pages.
+//! EC2's Describe calls, with their filters and pagination.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -76,7 +76,7 @@ fn instance_values<'a>(instance: &'a Instance, name: &str) -> Vec<&'a str> {
     }
 }
 
-/// A listing that walks over instances.
+/// A Describe call that is answered by going through the instances.
 struct Listing<'a> {
     account: &'a Account,
     params: &'a Value,
@@ -100,7 +100,8 @@ impl<'a> Listing<'a> {
         Some(filter.exact.iter().map(|id| self.account.ec2.owners.get(id).unwrap_or(id).as_str()).collect())
     }
 
-    /// The instances that the parameter `ids` leads to through `find`, or else a page of those `listed`.
+    /// The instances to describe. If the call gives ids in the parameter `ids`, `find` maps each to its
+    /// instance. Otherwise the result is a page of the instances that `listed` accepts.
     fn select(
         &'a self,
         ids: &str,
@@ -180,7 +181,8 @@ pub fn attribute(account: &Account, params: &Value) -> Answer {
     Ok(json!({"instanceId": instance.id, name: value}))
 }
 
-/// Unless instances are named, only the unlimited ones are listed.
+/// DescribeInstanceCreditSpecifications. A call that names no instances lists only those with `unlimited`
+/// credits.
 pub fn credits(account: &Account, params: &Value) -> Answer {
     let credits = |instance: &Instance| match catalog::find(&instance.instance_type) {
         Some(found) if found.has("burstable") => instance.cpu_credits.clone(),
@@ -225,7 +227,8 @@ pub fn interfaces(account: &Account, params: &Value) -> Answer {
     Ok(json!({"networkInterfaceSet": set, "nextToken": token}))
 }
 
-/// Only running instances are listed unless all are asked for, even when the call names others.
+/// DescribeInstanceStatus. Without `IncludeAllInstances` it lists only running instances, even when the call
+/// names others.
 pub fn status(account: &Account, params: &Value) -> Answer {
     require!(params.list("InstanceId").len() <= 100, _, "At most 100 instance IDs can be given.");
     let listing = Listing::new(account, params, &["availability-zone", "instance-state-name"])?;
@@ -252,7 +255,7 @@ pub fn volumes(account: &Account, params: &Value) -> Answer {
     Ok(json!({"volumeSet": set, "nextToken": token}))
 }
 
-/// The account has the placement groups that its instances are in.
+/// DescribePlacementGroups. A placement group exists only if an instance is in it.
 pub fn placement_groups(account: &Account, params: &Value) -> Answer {
     let filters = Filters::new(params, &["group-name", "strategy"])?;
     let instances = account.ec2.instances.under("", "", account.read_moment());

@@ -31,7 +31,7 @@ impl Group {
     }
 }
 
-/// The groups that a call gives to an interface in `vpc`.
+/// Validates and returns the security groups that a call assigns to a network interface in `vpc`.
 pub fn requested(ec2: &Ec2, vpc: &str, ids: &[&str]) -> Answer<BTreeSet<String>> {
     require!(!ids.is_empty(), "InvalidParameterCombination", "At least one security group is needed.");
     require!(ids.len() <= 5, "SecurityGroupsPerInterfaceLimitExceeded", "An interface can have five groups.");

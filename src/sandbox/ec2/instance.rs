@@ -1,4 +1,4 @@
-//! An instance as the account holds it.
+//! The state of a simulated instance, and builders for tests.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -76,11 +76,11 @@ pub struct Instance {
     pub disable_api_termination: bool,
     pub disable_api_stop: bool,
     pub shutdown_behavior: String,
-    /// From a one-time request, so it cannot stop.
+    /// Whether it is a Spot Instance from a one-time request, which cannot be stopped.
     pub spot: bool,
     pub hibernation: bool,
     pub instance_store_root: bool,
-    /// The service that operates the instance and alone may change it.
+    /// The AWS service that manages the instance. No other caller may change it.
     pub managed_by: Option<String>,
     /// `capacity-block` or `scheduled`. A Spot Instance has `spot` set instead.
     pub lifecycle: Option<String>,
@@ -97,7 +97,7 @@ pub struct Instance {
     pub boot_mode: Option<String>,
     /// How the instance last booted: `legacy-bios` or `uefi`.
     pub current_boot_mode: String,
-    /// Without these, the instance has its type's defaults.
+    /// If this is `None`, the instance has its type's default CPU options.
     pub cpu_options: Option<CpuOptions>,
     pub enclaves: bool,
     pub tpm: bool,
@@ -132,7 +132,8 @@ pub struct Interface {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublicIp {
     pub address: String,
-    /// Any other address is gone while the instance is stopped, and another one after a start.
+    /// Whether it is an Elastic IP address. Any other public address is released when the instance stops, and
+    /// a start assigns a new one.
     pub elastic: bool,
 }
 
@@ -280,7 +281,8 @@ impl Instance {
         if self.kernel.is_some() { "paravirtual" } else { "hvm" }
     }
 
-    /// The boot mode that the instance needs of a type. Only an image that prefers UEFI can do with either.
+    /// The boot mode that the type `found` must support to run the instance. Only a `uefi-preferred` image
+    /// can boot in either mode.
     pub(super) fn boot_mode_on(&self, found: &InstanceType) -> &str {
         match self.boot_mode.as_deref() {
             Some("uefi-preferred") if found.boot_modes.contains(&"uefi") => "uefi",
@@ -378,7 +380,7 @@ impl Instance {
         self
     }
 
-    /// The association of `i-0abc` is `iip-assoc-0abc`.
+    /// Attaches an instance profile. For instance `i-0abc`, the association's id is `iip-assoc-0abc`.
     pub fn with_profile(self, name: &str) -> Self {
         let id = self.id.replacen("i-", "iip-assoc-", 1);
         Self { profile: Some(Association { id, arn: profile_arn(name), state: "associated".into() }), ..self }

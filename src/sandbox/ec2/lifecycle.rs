@@ -23,9 +23,9 @@ pub enum Transition {
     Stop,
     ForcedStop,
     Termination,
-    /// A terminated instance drops out of sight.
+    /// A terminated instance stops appearing in Describe calls.
     Disappearance,
-    /// Metadata options, monitoring and a profile association settle.
+    /// Pending changes to metadata options, monitoring and the instance profile association complete.
     Options,
 }
 
@@ -83,7 +83,8 @@ pub fn finish(account: &mut Account, id: &str, transition: Transition) {
                 instance.current_boot_mode = instance.boot_mode_on(found).to_owned();
             }
             settle_options(&mut instance);
-            // The boot that an earlier start began must not end this one.
+            // Cancel the boot timer of any earlier start, so that it does not end this start's `initializing`
+            // status early.
             account
                 .ec2
                 .transitions
@@ -135,7 +136,7 @@ fn settle_options(instance: &mut Instance) {
     }
 }
 
-/// Begins a change of state, unless the instance is already there or on its way.
+/// Begins a change of the instance's state, unless the instance is already in that state or moving to it.
 type Change = fn(&Account, &mut Instance) -> Answer<Option<Transition>>;
 
 pub fn change_all(account: &mut Account, params: &Value, change: Change) -> Answer {
@@ -177,7 +178,8 @@ pub fn start(account: &Account, instance: &mut Instance) -> Answer<Option<Transi
             return Err(Refusal::new(&code, "The instance could not be started.").status(500));
         }
         Some(StartFailure::FallBack(reason)) => Transition::FailedStart(reason),
-        // EC2 asks for the grant after it has answered, so neither the reply nor a dry run tells of a refusal.
+        // EC2 creates the KMS grant after it has replied, so neither the reply nor a dry run shows that the
+        // key was denied.
         _ if key_denied => Transition::FailedStart("Client.InvalidKMSKey.InvalidState".into()),
         Some(StartFailure::StayPending) | None => Transition::Start,
     };

@@ -1,4 +1,4 @@
-//! EC2: the dispatch of its calls, and how an instance is found and saved.
+//! EC2: routes each call to its handler, and looks up and stores instances.
 
 pub mod catalog;
 pub mod compatibility;
@@ -33,9 +33,9 @@ pub struct Ec2 {
     owners: BTreeMap<String, String>,
     tag_versions: BTreeMap<String, u64>,
     transitions: BTreeMap<(Timestamp, u64), (String, Transition)>,
-    /// The starts and stops that a condition keeps from ending, by instance.
+    /// The starts and stops that cannot complete because of an injected condition, by instance id.
     stuck: BTreeMap<String, Transition>,
-    /// When the host of each stopped Mac instance will have been scrubbed.
+    /// The time at which EC2 finishes scrubbing the host of each stopped Mac instance.
     scrubbed: BTreeMap<String, Timestamp>,
 }
 
@@ -65,8 +65,8 @@ impl Ec2 {
         self.transitions.keys().next().map(|(due, _)| *due)
     }
 
-    /// Whether an instance is between states. One that only waits for its status checks, or to drop out
-    /// of sight, is not.
+    /// Whether any instance is changing state. Waiting for status checks does not count, nor does a
+    /// terminated instance that is still listed.
     pub fn is_changing(&self) -> bool {
         self.transitions
             .values()
@@ -108,7 +108,7 @@ impl Ec2 {
         unknown.first().map_or(Ok(()), |id| self.find(id, moment).map(|_| ()))
     }
 
-    /// A copy of an instance that the caller may change.
+    /// A copy of an instance for a write to change. Fails if the caller may not change the instance.
     fn writable(&self, id: &str) -> Answer<Instance> {
         let instance = self.find(id, LATEST)?;
         require!(
@@ -178,7 +178,8 @@ fn save(account: &mut Account, instance: Instance) {
     account.ec2.instances.write(&id, Some(instance), account.now);
 }
 
-/// Saves an instance in a passing state, which `transition` will end.
+/// Stores an instance in a transitional state, such as `stopping`, and schedules the `transition` that ends
+/// it.
 fn begin(account: &mut Account, instance: Instance, transition: Transition) {
     if !account.pretending {
         schedule(account, instance.id.clone(), transition);

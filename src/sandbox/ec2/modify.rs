@@ -13,10 +13,11 @@ use crate::sandbox::wire::{Answer, Params, Refusal, require};
 const NEED_A_STOP: [&str; 7] =
     ["instancetype", "userdata", "kernel", "ramdisk", "ebsoptimized", "enasupport", "sriovnetsupport"];
 
-/// The one attribute that a call changes, in lower case, and its value.
+/// The name, in lower case, and the value of the attribute that a call changes. EC2 accepts only one
+/// attribute in a call.
 fn sole_attribute<'a>(params: &'a Value, resource: &str) -> Answer<(String, &'a Value)> {
     let members = params.as_object().into_iter().flatten();
-    // An empty list travels as an empty string.
+    // The query protocol sends an empty list as an empty string.
     let given: Vec<_> = members
         .filter(|(key, value)| ![resource, "DryRun", "Value"].contains(&key.as_str()) && *value != "")
         .collect();
@@ -182,7 +183,7 @@ pub fn maintenance_options(account: &mut Account, params: &Value) -> Answer {
     Ok(reply)
 }
 
-/// Failures arrive inside a successful reply.
+/// ModifyInstanceCreditSpecification. It reports an instance's failure inside a successful reply.
 pub fn credits(account: &mut Account, params: &Value) -> Answer {
     let (mut succeeded, mut failed) = (Vec::new(), Vec::new());
     for wanted in params.list("InstanceCreditSpecification") {

@@ -38,7 +38,8 @@ pub fn association(instance: &Instance) -> Value {
     })))
 }
 
-/// In reverse, since EC2 promises no order.
+/// An interface's security groups. They are listed in reverse, because EC2 promises no order and callers must
+/// not rely on one.
 pub fn groups(ec2: &Ec2, interface: Option<&Interface>) -> Value {
     let ids = interface.into_iter().flat_map(|interface| interface.groups.iter().rev());
     ids.map(|id| json!({"groupId": id, "groupName": ec2.groups.get(id).map(|group| &group.name)})).collect()
@@ -115,7 +116,7 @@ fn add_hardware(reply: &mut Value, instance: &Instance) {
         None => json!({"capacityReservationPreference": "open"}),
     };
     reply["outpostArn"] = json!(instance.outpost);
-    // DescribeInstances says `xen` of Nitro instances too.
+    // DescribeInstances reports the hypervisor as `xen` for Nitro instances too.
     reply["hypervisor"] = "xen".into();
     reply["bootMode"] = json!(instance.boot_mode);
     reply["currentInstanceBootMode"] = json!(instance.current_boot_mode);
@@ -181,7 +182,7 @@ pub fn instance(ec2: &Ec2, instance: &Instance) -> Value {
         "instanceLifecycle": instance.spot.then_some("spot").or(instance.lifecycle.as_deref()),
         "iamInstanceProfile": instance.profile.as_ref().map(profile),
         "ebsOptimized": instance.ebs_optimized,
-        // EC2 says false by leaving the element out.
+        // EC2 leaves this element out when it is false.
         "enaSupport": instance.ena_support.then_some(true),
         "sriovNetSupport": instance.sriov_net_support.then_some("simple"),
         "hibernationOptions": {"configured": instance.hibernation},
@@ -189,7 +190,7 @@ pub fn instance(ec2: &Ec2, instance: &Instance) -> Value {
         "operator": {"managed": instance.managed_by.is_some(), "principal": instance.managed_by},
     });
     add_hardware(&mut reply, instance);
-    // Moved in, since `json!` would copy them.
+    // These values are assigned here, because `json!` would copy them.
     reply["groupSet"] = groups(ec2, primary);
     reply["blockDeviceMapping"] = block_devices(instance);
     reply["metadataOptions"] = metadata_options(&instance.metadata);

@@ -15,7 +15,7 @@ fn writable_key(tag: &Value) -> Answer<&str> {
     Ok(key)
 }
 
-/// Instance metadata can only show keys that are fit for a URL.
+/// Checks EC2's rule that, with tags in instance metadata, every tag key must be usable in a URL.
 pub fn check_for_metadata(instance: &Instance) -> Answer<()> {
     for key in instance.tags.keys().filter(|_| instance.metadata.instance_metadata_tags == "enabled") {
         let fit = key.chars().all(|c| c.is_ascii_alphanumeric() || "+-=.,_:@".contains(c));
@@ -39,7 +39,8 @@ pub fn add(instance: &mut Instance, tags: &[Value]) -> Answer<()> {
     check_for_metadata(instance)
 }
 
-/// Changes all of a call's instances or none. Groups and interfaces accept tags, which are not kept.
+/// Applies `change` to all of a call's instances or, on an error, to none. Tags for security groups and
+/// network interfaces are accepted but not stored.
 fn change_all(account: &mut Account, params: &Value, change: impl Fn(&mut Instance) -> Answer<()>) -> Answer {
     let ids = params.texts("ResourceId");
     require!((1..=1000).contains(&ids.len()), _, "The request must name 1 to 1000 resources.");
@@ -70,7 +71,8 @@ pub fn create(account: &mut Account, params: &Value) -> Answer {
     change_all(account, params, |instance| add(instance, params.list("Tag")))
 }
 
-/// Without tags it removes every user tag, and a tag given with a value goes only if it has that value.
+/// DeleteTags. A call that names no tags removes every user tag. A tag that is named with a value is removed
+/// only if it has that value.
 pub fn delete(account: &mut Account, params: &Value) -> Answer {
     change_all(account, params, |instance| {
         if params.list("Tag").is_empty() {

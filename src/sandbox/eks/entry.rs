@@ -1,4 +1,4 @@
-//! Clusters and access entries as the account holds them, and EKS's rules for an entry's fields.
+//! The state of simulated clusters and access entries, and EKS's rules for an entry's fields.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -62,7 +62,7 @@ pub struct Principal<'a> {
     pub account: &'a str,
     /// `role` or `user`.
     pub kind: &'a str,
-    /// Without the path.
+    /// The role's or user's name, without its path.
     pub name: &'a str,
 }
 

@@ -54,7 +54,7 @@ const POLICIES: [&str; 28] = [
 pub struct Eks {
     pub clusters: Timeline<Cluster>,
     pub entries: Timeline<Entry>,
-    /// The key that each entry ARN has, or once had.
+    /// The storage key of each access entry, by the entry's ARN. Deleted entries stay in this map.
     keys: BTreeMap<String, String>,
     entry_counts: BTreeMap<String, usize>,
     updates: Vec<update::Update>,
@@ -69,7 +69,7 @@ fn not_found(message: impl Into<String>) -> Refusal {
 }
 
 impl Eks {
-    /// Notes that `key` is about to hold `entry`.
+    /// Updates the indexes. Call it before `entry` is stored under `key`.
     pub fn index(&mut self, cluster: &str, key: &str, entry: Option<&Entry>) {
         let count = self.entry_counts.entry(cluster.to_owned()).or_default();
         *count = *count + usize::from(entry.is_some()) - usize::from(self.entries.get(key).is_some());
@@ -81,7 +81,8 @@ impl Eks {
         self.clusters.get(name).ok_or_else(|| not_found(format!("No cluster found for name: {name}.")))
     }
 
-    /// The name of the call's cluster, if that has access entries at all.
+    /// The name of the call's cluster. Fails if the cluster does not exist, or if its authentication mode has
+    /// no access entries.
     fn cluster_with_entries<'a>(&self, params: &'a Value) -> Answer<&'a str> {
         require!(
             self.cluster(params)?.authentication_mode != "CONFIG_MAP",
@@ -147,7 +148,7 @@ fn render_policy(entry: &Entry, arn: &str, scope: &Scope) -> Value {
     })
 }
 
-/// A page of a list, under `name`.
+/// A reply with one page of a list in its member `name`.
 fn list<'a>(
     account: &Account,
     params: &Value,

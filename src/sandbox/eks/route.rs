@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::sandbox::wire::{Answer, Params, Refusal};
 
-/// The action of a request, and its body joined by the parameters in its URL.
+/// The action of a request, and its parameters: those in the body together with those in the URL.
 pub fn decode(method: &str, uri: &http::Uri, mut params: Value) -> Answer<(String, Value)> {
     let path: Vec<_> = uri.path().split('/').skip(1).collect();
     let action = match (method, path.as_slice()) {

@@ -1,4 +1,4 @@
-//! EventBridge: events and schedules, on their way to the queues.
+//! EventBridge: delivers matching events and scheduled messages to the queues.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -25,9 +25,9 @@ impl Schedule {
 }
 
 pub struct Bus {
-    /// Each rule and, for a schedule that is on, when it fires next.
+    /// Each rule and, for an enabled schedule, the time when it fires next.
     rules: Vec<(Rule, Option<Timestamp>)>,
-    /// Bodies under way, by time of arrival.
+    /// The messages that are on their way to a queue, by time of arrival.
     deliveries: BTreeMap<(Timestamp, u64), (Queue, String)>,
 }
 
@@ -43,7 +43,7 @@ impl Bus {
         }
     }
 
-    /// Fires a schedule by hand, which no fault hinders.
+    /// Fires a schedule now. Injected conditions do not lose, repeat or delay its message.
     pub fn fire(&self, schedule: Schedule, account: &mut Account) {
         for (rule, _) in self.rules.iter().filter(|(rule, _)| schedule.is(rule)) {
             let message = account.message(&body(rule, &scheduled_event(rule, account)), Duration::ZERO);
@@ -51,7 +51,8 @@ impl Bus {
         }
     }
 
-    /// Passes on all that is due. Returns the new events, each with whether a rule took it.
+    /// Delivers the events and scheduled messages that are due. Returns the new events, each with whether a
+    /// rule matched it.
     pub fn route(&mut self, account: &mut Account) -> Vec<(Value, bool)> {
         let mut events: Vec<_> =
             std::mem::take(&mut account.events).into_iter().map(|e| (e, false)).collect();
@@ -81,7 +82,8 @@ impl Bus {
         events
     }
 
-    /// Delivery is best effort: none, one or two, and perhaps late.
+    /// Schedules a message's delivery. As in EventBridge, it may be lost, arrive twice or arrive late,
+    /// depending on the injected conditions.
     fn dispatch(&mut self, account: &mut Account, delivery: (Queue, String)) {
         if account.chance(account.conditions.event_loss) {
             return;

@@ -1,4 +1,4 @@
-//! What moves a deployed stack: EventBridge, Lambda's SQS pollers, and Lambda itself.
+//! The pump runs a deployed stack, by simulating EventBridge, Lambda's SQS pollers and Lambda itself.
 
 mod bus;
 mod function;
@@ -26,7 +26,7 @@ pub use function::{Ending, Invocation};
 use poller::Batch;
 pub use poller::{Chains, LOOP_LIMIT};
 
-/// What [`Pump::watch`] shows.
+/// What [`Pump::watch`] reports to its callback.
 #[derive(Clone, Copy, Debug)]
 pub enum Happening<'a> {
     /// An event is on the bus, and a rule of the stack has `matched` it or none has.
@@ -37,7 +37,8 @@ pub enum Happening<'a> {
 
 type Watcher = Box<dyn FnMut(Happening<'_>)>;
 
-/// A deployed stack. It moves only while one of its `run` methods is awaited, and one at a time.
+/// Runs a deployed stack. Events are delivered and the function is invoked only while one of the `run`
+/// methods is awaited. Await only one of them at a time.
 pub struct Pump {
     sandbox: Sandbox,
     sources: Vec<EventSource>,
@@ -83,14 +84,14 @@ impl Pump {
         self.sandbox.stir();
     }
 
-    /// Switches both schedules off, so that only events move the function.
+    /// Disables both schedules, so that only events invoke the function.
     pub fn without_schedules(self) -> Self {
         self.set_schedule(Schedule::Sweep, false);
         self.set_schedule(Schedule::Tick, false);
         self
     }
 
-    /// Sends a schedule's message now, whether it is on or off.
+    /// Sends a schedule's message now, even if the schedule is disabled.
     pub fn fire(&self, schedule: Schedule) {
         self.bus.borrow().fire(schedule, &mut self.sandbox.account());
         self.sandbox.stir();
@@ -100,7 +101,7 @@ impl Pump {
         self.watchers.borrow_mut().push(Box::new(watcher));
     }
 
-    /// The invocations that have ended since this was last asked. None is kept after
+    /// Returns the invocations that have ended since the last call of this method. None is kept after
     /// [`Sandbox::keep_counts_only`].
     pub fn take_invocations(&self) -> Vec<Invocation> {
         self.invocations.take()
@@ -110,14 +111,15 @@ impl Pump {
         self.chains.get()
     }
 
-    /// Invokes the function directly. What it sends and causes waits for the pump to run.
+    /// Invokes the function directly. The messages and events that it causes are not processed until the pump
+    /// runs.
     pub async fn invoke(&self, payload: Value) -> Invocation {
         let invocation = self.function.invoke(None, payload, 1).await;
         self.record(invocation.clone());
         invocation
     }
 
-    /// Invocations that are still running at the end go on with the next run.
+    /// Runs the stack for `duration`. Invocations that are still running at the end continue in the next run.
     pub async fn run_for(&self, duration: Duration) {
         self.run(self.sandbox.now() + duration, || false).await;
     }
@@ -167,14 +169,16 @@ impl Pump {
         }
     }
 
-    /// Routes the new events and starts the invocations that can start. Says when more falls due.
+    /// Routes the new events and starts the invocations that can start. Returns the time when more work is
+    /// due.
     fn dispatch(&self) -> Option<Timestamp> {
         let events = self.bus.borrow_mut().route(&mut self.sandbox.account());
         for (event, matched) in &events {
             self.show(Happening::Event { event, matched: *matched });
         }
         let mut account = self.sandbox.account();
-        // In real time, a transition can have ended since the events were taken.
+        // With a real clock, an instance may have changed state and emitted an event since the events were
+        // routed.
         let unrouted = (!account.events.is_empty()).then_some(account.now);
         let mut due = vec![unrouted, self.bus.borrow().next_due(), account.ec2.next_due()];
         let (mut chains, mut busy) = (self.chains.get(), self.busy.borrow_mut());

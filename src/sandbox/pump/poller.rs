@@ -9,12 +9,14 @@ use crate::sandbox::{ACCOUNT, EventSource, Message, Queue, REGION};
 /// Lambda's loop detection lets a chain of messages cause this many invocations.
 pub const LOOP_LIMIT: u32 = 16;
 
-/// How long the chains of self-sent messages have grown.
+/// Statistics on chains of messages, in which each message is sent by the invocation that handles the one
+/// before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Chains {
-    /// The depth of the deepest message polled, one from outside being 1.
+    /// The length of the longest chain that was polled. A message that no invocation sent counts as 1.
     pub greatest_depth: u32,
-    /// Messages deeper than [`LOOP_LIMIT`], which went to the dead-letter queue unseen.
+    /// How many messages were past [`LOOP_LIMIT`] in their chain, and went to the dead-letter queue without
+    /// invoking the function.
     pub dropped: usize,
 }
 
@@ -24,7 +26,8 @@ pub struct Batch {
     messages: Vec<(String, Message)>,
 }
 
-/// When the next batch can be taken: once it is full, or its first message has waited out the window.
+/// The time when the next batch is ready: when it is full, or when its first message has waited for the
+/// batching window.
 pub fn next_due(account: &mut Account, source: &EventSource) -> Option<Timestamp> {
     let mut times = account.queues.of(source.queue).keys().map(|(visible, _)| *visible).peekable();
     let waited = *times.peek()? + source.batching_window;
@@ -82,7 +85,7 @@ impl Batch {
         json!({"Records": self.messages.iter().map(record).collect::<Value>()})
     }
 
-    /// The ids of the messages that an answer hands back, or nothing if it cannot be understood.
+    /// The message ids in a response's `batchItemFailures`, or `None` if the response is malformed.
     fn failures<'a>(&self, answer: &'a Value) -> Option<Vec<&'a str>> {
         let listed = &answer["batchItemFailures"];
         if listed.is_null() || !self.source.reports_item_failures {

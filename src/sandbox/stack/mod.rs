@@ -16,7 +16,7 @@ const STACK_NAME: &str = "undrift";
 
 static TEMPLATE: LazyLock<Value> = LazyLock::new(|| template::parse(include_str!("../../../template.yaml")));
 
-/// The default has every parameter at its default.
+/// A deployed stack. `Stack::default()` has every template parameter at its default value.
 #[derive(Clone, Debug)]
 pub struct Stack {
     /// By logical id, with conditions and intrinsic functions evaluated.
@@ -36,7 +36,7 @@ pub struct Rule {
     /// The rate of a schedule.
     pub period: Option<Duration>,
     pub queue: Queue,
-    /// What is sent in place of the event.
+    /// The rule's constant input, which is sent in place of the event.
     pub input: Option<String>,
 }
 
@@ -98,7 +98,7 @@ impl Rule {
 }
 
 impl EventSource {
-    /// The defaults are AWS's.
+    /// Reads an event source mapping. A property that the template leaves out gets AWS's default.
     fn read(properties: &Value, resources: &Value) -> Self {
         let queue = queue_at(&properties["Queue"]);
         let settings = &resources[format!("{queue:?}Queue")]["Properties"];
@@ -145,7 +145,7 @@ impl Stack {
         }
     }
 
-    /// Whether any rule would pass this event on.
+    /// Whether any of the stack's rules matches this event.
     pub fn matches(&self, event: &Value) -> bool {
         self.rules.iter().any(|rule| rule.matches(event))
     }
@@ -167,7 +167,7 @@ impl Sandbox {
         }
     }
 
-    /// Switches a deployed rule, such as `undrift-ec2-calls`, as someone at the console would.
+    /// Enables or disables a deployed rule, such as `undrift-ec2-calls`, as someone at the console would.
     #[track_caller]
     pub fn enable_rule(&self, name: &str, enabled: bool) {
         let rules = &mut self.account().lookups.rules;

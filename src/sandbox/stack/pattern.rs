@@ -9,14 +9,14 @@ pub fn pattern_matches(pattern: &Value, event: &Value) -> bool {
 
 fn matches_at(pattern: &Value, found: Option<&Value>) -> bool {
     match (pattern, found) {
-        // An array in an event matches if any element does, and an empty one is no value at all.
+        // An array in an event matches if any element does. An empty array counts as a missing value.
         (_, Some(Value::Array(items))) if items.is_empty() => matches_at(pattern, None),
         (_, Some(Value::Array(items))) => items.iter().any(|item| matches_at(pattern, Some(item))),
         (Value::Object(members), _) => members.iter().all(|(key, wanted)| match (key.as_str(), wanted) {
             ("$or", Value::Array(branches)) => branches.iter().any(|branch| matches_at(branch, found)),
             _ => matches_at(wanted, found.and_then(|found| found.get(key))),
         }),
-        // Only leaves can be matched, even by `exists`.
+        // A pattern can match only a leaf value, never an object. That is true of `exists` too.
         (Value::Array(choices), _) => {
             choices.iter().any(|choice| accepts(choice, found.filter(|found| !found.is_object())))
         }

@@ -16,7 +16,7 @@ pub fn parse(yaml: &str) -> Value {
     node(&mut events).unwrap_or_default()
 }
 
-/// The next node, or nothing at the end of a collection.
+/// Parses the next YAML node. Returns `None` at the end of a mapping or a sequence.
 fn node(events: &mut dyn Iterator<Item = Event<'_>>) -> Option<Value> {
     let (value, tag) = match events.next()? {
         Event::Scalar(text, ScalarStyle::Plain, _, None) => {
@@ -61,7 +61,8 @@ impl Resolver<'_> {
         self.resolve(&self.template["Conditions"][condition]) == true
     }
 
-    /// `AWS::NoValue` is null, and is left out of what holds it.
+    /// Evaluates a value's intrinsic functions. `AWS::NoValue` becomes null, and is left out of the list or
+    /// mapping that contains it.
     fn resolve(&self, value: &Value) -> Value {
         match value {
             Value::Array(items) => {
