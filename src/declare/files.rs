@@ -1,4 +1,4 @@
-//! A folder that mirrors the parameters, and what Parameter Store asks of each.
+//! Maps local files to SSM parameters, and checks them against Parameter Store's limits.
 
 use std::path::{Path, PathBuf};
 
@@ -7,16 +7,16 @@ use super::syntax::yaml::{self, ParseError, Parsed};
 use super::{DocumentError, Place, to_stored};
 use crate::model::is_parameter_char;
 
-/// The most that a standard parameter holds.
+/// The size limit of a standard-tier parameter.
 pub const MAX_STORED_BYTES: usize = 4096;
-/// The most that an advanced parameter holds, which only other tools create.
+/// The size limit of an advanced-tier parameter. undrift reads these but never creates one.
 const MAX_ADVANCED_CHARACTERS: usize = 8192;
 const MAX_LEVELS: usize = 15;
-/// SSM's 1,011 count the start of the ARN, which has up to some 60 characters.
+/// SSM allows 1,011 characters, but that includes the ARN's prefix of up to about 60.
 const MAX_NAME: usize = 950;
 
-/// The parameter for a file, given the file's path inside the folder. `None` unless the path ends
-/// in `.yaml`, `.yml` or `.json`. Whether the name is a good one is for [`validate`] to say.
+/// Returns the parameter name for a path relative to the documents folder, or `None` unless the path ends in
+/// `.yaml`, `.yml` or `.json`. The name is not checked here: see [`validate`].
 pub fn parameter_name(prefix: &str, file: &Path) -> Option<String> {
     let ending = file.extension()?.to_ascii_lowercase();
     ["yaml", "yml", "json"].iter().any(|known| ending == *known).then(|| {
@@ -25,30 +25,30 @@ pub fn parameter_name(prefix: &str, file: &Path) -> Option<String> {
     })
 }
 
-/// Where in the folder a parameter's text goes: in a `.json` file if it is JSON, or else in a `.yaml`.
-/// `None` if the parameter is no document, or has a level such as `..` that would leave the folder.
+/// Returns the relative path to save a parameter at, ending in `.json` for JSON and `.yaml` otherwise.
+/// Returns `None` if the parameter is not a document, or has a level such as `..` that would leave the
+/// folder.
 pub fn file_path(prefix: &str, parameter_name: &str, text: &str) -> Option<PathBuf> {
     check_name(prefix, parameter_name).ok()?;
     let ending = if yaml::is_json(text) { "json" } else { "yaml" };
     Some(format!("{}.{ending}", &parameter_name[prefix.len() + 1..]).split('/').collect())
 }
 
-/// Checks all that can be checked offline of one file's text: that SSM would take its name, that
-/// the name is a [`Place`], that the document is sound, and that it fits a standard parameter.
-/// Returns its warnings.
+/// Checks one file offline: SSM accepts its name, the name is a [`Place`], the document is valid, and it fits
+/// a standard parameter. Returns the document's warnings.
 pub fn validate(prefix: &str, parameter_name: &str, text: &str) -> Result<Vec<String>, DocumentError> {
-    checked(prefix, parameter_name, text).map_err(|fault| DocumentError::new(parameter_name, fault))
+    checked(prefix, parameter_name, text).map_err(|error| DocumentError::new(parameter_name, error))
 }
 
-/// As [`validate`], for a file that may never have to be stored. One that only an advanced parameter
-/// holds gets a warning, since it may have been pulled from such a parameter.
+/// Like [`validate`], but a file that needs an advanced parameter gets a warning instead of an error. It may
+/// have been pulled from such a parameter, and is not written again unless it changes.
 pub fn review(prefix: &str, parameter_name: &str, text: &str) -> Result<Vec<DocumentError>, DocumentError> {
-    let named = |fault| DocumentError::new(parameter_name, fault);
+    let named = |error| DocumentError::new(parameter_name, error);
     let mut warnings = parse(prefix, parameter_name, text).map_err(named)?.warnings();
     match check_size(text) {
         Ok(()) => {}
-        Err(fault) if text.replace("\r\n", "\n").chars().count() > MAX_ADVANCED_CHARACTERS => {
-            return Err(named(fault));
+        Err(error) if text.replace("\r\n", "\n").chars().count() > MAX_ADVANCED_CHARACTERS => {
+            return Err(named(error));
         }
         Err(ParseError { message, .. }) => {
             warnings.push(ParseError::new(format!(
@@ -88,7 +88,7 @@ fn check_name(prefix: &str, name: &str) -> Parsed<Place> {
     } else if levels().any(|level| level.chars().all(|c| c == '.')) {
         "a level of its name is empty or only dots: rename it".into()
     } else if first.starts_with("aws") || first.starts_with("ssm") {
-        "SSM keeps names that start with aws or ssm to itself: choose another prefix".into()
+        "SSM reserves names that start with aws or ssm: choose another prefix".into()
     } else if levels().count() > MAX_LEVELS {
         format!("SSM allows {MAX_LEVELS} levels in a name, the prefix included: use fewer folders")
     } else if name.len() > MAX_NAME {
@@ -96,7 +96,7 @@ fn check_name(prefix: &str, name: &str) -> Parsed<Place> {
     } else if let Some(place) = Place::of(prefix, name) {
         return Ok(place);
     } else {
-        "no document is read from here: move it to instances/INSTANCE_ID, clusters/CLUSTER/NAME or shared/NAME".into()
+        "undrift reads no document at this path: move it to instances/INSTANCE_ID, clusters/CLUSTER/NAME or shared/NAME".into()
     };
     Err(ParseError::new(message))
 }

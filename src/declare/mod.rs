@@ -1,9 +1,11 @@
-//! Documents and tags to one resolved declaration, and live state back to documents. No I/O.
+//! Resolves documents and tags into one declaration per resource, and writes documents from live state. This
+//! module does no I/O.
 //!
-//! A document's text has two forms. A *file* holds it as it was typed. A parameter holds the *stored*
-//! form, in which braces are escaped. [`to_stored`] and [`from_stored`] convert, and keep line numbers.
-//! [`Documents::insert`] and [`Selector::of`] take the stored form; all else takes and gives a file's.
-//! Documents go by their parameter's full name, and a `prefix` has a leading slash and no trailing one.
+//! A document's text has two forms. A *file* holds it as it was typed. An SSM parameter holds the *stored*
+//! form, in which braces are escaped. [`to_stored`] and [`from_stored`] convert between them and keep line
+//! numbers. [`Documents::insert`] and [`Selector::of`] take the stored form; everything else uses the file
+//! form. A document is identified by its parameter's full name. A `prefix` has a leading slash and no
+//! trailing one, as in `/undrift`.
 //!
 //! | To | Use |
 //! |---|---|

@@ -1,8 +1,8 @@
-//! Where documents lie in Parameter Store.
+//! Maps a parameter's name to what its document applies to.
 
 use crate::model::Target;
 
-/// Where a parameter lies under the prefix.
+/// A document's location under the Parameter Store prefix.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Place {
     /// `instances/ID`
@@ -14,10 +14,10 @@ pub enum Place {
 }
 
 impl Place {
-    /// `None` for a parameter that is no document, such as the stack's settings.
+    /// Returns `None` for a parameter that is not a document, such as the stack's settings.
     pub fn of(prefix: &str, parameter_name: &str) -> Option<Self> {
         let (folder, rest) = parameter_name.strip_prefix(prefix)?.strip_prefix('/')?.split_once('/')?;
-        // Ids and names go on into requests, so they pass the same gate as targets do.
+        // These ids and names end up in AWS requests, so validate them like any other target.
         let target = match (folder, rest.split_once('/')) {
             ("shared", _) if !rest.is_empty() => return Some(Self::Shared),
             ("instances", None) => rest.parse(),
@@ -31,7 +31,7 @@ impl Place {
         }
     }
 
-    /// The one instance or cluster that a document here applies to. A shared one may apply to any.
+    /// Returns the instance or cluster that the document belongs to, or `None` for a shared document.
     pub fn owner(self) -> Option<Target> {
         match self {
             Self::Instance(id) => Some(Target::Instance(id)),

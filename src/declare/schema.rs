@@ -8,7 +8,8 @@ use super::parse::names::{MAX_TAG_KEY, MAX_TAG_VALUE};
 use super::parse::settings::{self, DAYS, MODES, OWNERSHIPS, RESTARTS, UNDECLARED};
 use crate::model::{Field, Kind, Shape};
 
-/// A JSON Schema (draft 7, which editors know best) that fits all three kinds of document.
+/// Returns one JSON Schema for instance, cluster and shared documents. It uses draft 7, which has the widest
+/// editor support.
 pub fn schema() -> Json {
     let globs = list(json!({"type": ["string", "number", "boolean"]}));
     let selector = object(json!({
@@ -19,48 +20,52 @@ pub fn schema() -> Json {
     let mut instance = fields(Kind::Instance);
     instance["properties"][USER_DATA_BASE64] =
         help(json!({"type": ["string", "null"]}), "User data in base64.");
-    instance["properties"]["requiredTags"] =
-        help(list(text()), "Tags that must be there with any value. Reported, never written.");
+    instance["properties"]["requiredTags"] = help(
+        list(text()),
+        "Tag keys that must exist, with any value. undrift reports a missing one and never adds it.",
+    );
 
     let mut entry = fields(Kind::Entry);
     for field in [Field::PrincipalArn, Field::State] {
         entry["properties"][field.name()] = shape(field);
     }
     entry["properties"]["expires"] =
-        help(text(), "From this time on the entry is absent, as in 2026-01-05T18:00:00Z.");
+        help(text(), "undrift deletes the access entry at this time, such as 2026-01-05T18:00:00Z.");
     entry["required"] = json!([Field::PrincipalArn.name()]);
     add_settings(&mut entry, &[Kind::Entry]);
 
     let mut root = object(json!({
         "version": help(json!({"enum": [1, "1"]}), "The format's version."),
-        "match": help(selector.clone(), "What a shared document applies to. Every condition must hold."),
-        "exclude": help(selector, "What a shared document does not apply to. One condition is enough."),
-        "priority": help(whole_number(i32::MIN, i32::MAX), "Among shared documents the higher wins. The default is 0."),
+        "match": help(selector.clone(), "The resources that a shared document applies to. A resource must meet every condition."),
+        "exclude": help(selector, "The resources that a shared document skips. Meeting one condition excludes a resource."),
+        "priority": help(whole_number(i32::MIN, i32::MAX), "Where shared documents disagree, the higher priority wins. The default is 0."),
         "trustMatch": help(flag(), "Allows a document that matches by tag to declare fields that grant access."),
         "instance": help(instance, "The instance's fields. Only those declared are read, compared or written."),
-        "accessEntries": help(list(entry), "Access entries, each declared whole."),
-        "undeclared": help(words(UNDECLARED), "What becomes of the entries that no document lists."),
+        "accessEntries": help(list(entry), "The cluster's access entries. Each is declared in full: documents are not merged field by field."),
+        "undeclared": help(words(UNDECLARED), "What undrift does with access entries that no document lists."),
         "restart": help(restart(), "When a running instance may be stopped to correct it."),
-        "bootstrap": help(bootstrap(), "How long after launch an instance is not restarted."),
+        "bootstrap": help(bootstrap(), "How long undrift waits after launch before it may restart an instance."),
     }));
     add_settings(&mut root, &[Kind::Instance, Kind::Entry]);
-    root["patternProperties"] =
-        json!({format!("^{SPARE_PREFIX}"): {"description": "Not read: a place for anchors."}});
+    root["patternProperties"] = json!({format!("^{SPARE_PREFIX}"): {"description": "Ignored by undrift. Use it to hold YAML anchors."}});
     root["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     root["title"] = "undrift document".into();
     root
 }
 
-/// Adds the settings that a document and an entry both take.
+/// Adds the settings that are valid both on a document and on an access entry.
 fn add_settings(schema: &mut Json, kinds: &[Kind]) {
     let ownable = kinds.iter().flat_map(|kind| settings::ownable(*kind));
     let ownership = object(ownable.map(|field| (field.name(), words(OWNERSHIPS))).collect());
     let names: Vec<_> = Field::of(Kind::Entry).map(Field::name).collect();
     let initial = json!({"anyOf": [fields(Kind::Entry), list(choice(&names))]});
     let properties = &mut schema["properties"];
-    properties["mode"] = help(words(MODES), "`report` announces drift and writes nothing.");
-    properties["ownership"] =
-        help(ownership, "By collection: `exact` removes undeclared members, `additive` leaves them.");
+    properties["mode"] =
+        help(words(MODES), "`enforce` corrects drift. `report` reports it and changes nothing.");
+    properties["ownership"] = help(
+        ownership,
+        "For each collection, such as tags: `exact` removes undeclared members, `additive` leaves them.",
+    );
     properties["ignore"] = help(list(text()), "Paths that are never compared, written or accepted.");
     properties["initial"] =
         help(initial, "Fields that are written when the entry is created, and not compared afterwards.");
@@ -97,7 +102,7 @@ fn shape(field: Field) -> Json {
         Shape::BoolMap => json!({"type": ["object", "null"], "additionalProperties": flag()}),
         Shape::Policies => list(policy()),
     };
-    let note = if row.needs_stop { " Changing it needs a stop." } else { "" };
+    let note = if row.needs_stop { " The instance must be stopped to change it." } else { "" };
     help(schema, &format!("{}{note}", row.help))
 }
 
@@ -145,7 +150,7 @@ fn object(properties: Json) -> Json {
     json!({"type": "object", "properties": properties, "additionalProperties": false})
 }
 
-/// A list, or its one item alone.
+/// Accepts a list of `item`, or a single `item`.
 fn list(item: Json) -> Json {
     json!({"anyOf": [{"type": ["array", "null"], "items": item}, item]})
 }
@@ -166,7 +171,7 @@ fn words<T>(words: &[(&str, T)]) -> Json {
     choice(&words.iter().map(|(word, _)| *word).collect::<Vec<_>>())
 }
 
-/// Editors complete from the `enum`, and the pattern lets the other spellings pass.
+/// Editors autocomplete from the `enum`. The pattern accepts the same words in any letter case.
 fn choice(choices: &[&str]) -> Json {
     json!({"anyOf": [{"enum": choices}, in_any_case(choices)]})
 }
@@ -176,7 +181,7 @@ fn in_any_case(words: &[&str]) -> Json {
     json!({"type": "string", "pattern": format!("^({})$", words.join("|"))})
 }
 
-/// The patterns of JSON Schema have no flag for this.
+/// Returns a case-insensitive pattern for `word`. JSON Schema patterns have no flag for that.
 fn any_case(word: &str) -> String {
     word.chars().map(|c| format!("[{}{}]", c.to_ascii_lowercase(), c.to_ascii_uppercase())).collect()
 }

@@ -1,4 +1,4 @@
-//! One document, read and checked.
+//! Parses and validates one document.
 
 use super::entry::{self, Entry};
 use super::{fields, names, settings};
@@ -11,12 +11,13 @@ const COMMON_KEYS: &[&str] = &["version", "mode"];
 const SHARED_KEYS: &[&str] = &["match", "exclude", "priority", "trustMatch"];
 const INSTANCE_KEYS: &[&str] = &["instance", "ownership", "ignore", "restart", "bootstrap"];
 const CLUSTER_KEYS: &[&str] = &["accessEntries", "undeclared", "ownership", "ignore", "initial"];
-/// A key that starts so is passed over, which gives anchors a place to live.
+/// Top-level keys with this prefix are ignored, so they can hold YAML anchors.
 pub const SPARE_PREFIX: &str = "x-";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Document {
-    /// All that it says of an instance. For a cluster, the settings that its entries start from.
+    /// For an instance, everything that the document declares. For a cluster, the settings that its entries
+    /// inherit.
     pub layer: Layer,
     pub entries: Vec<Entry>,
     pub undeclared: Option<Undeclared>,
@@ -25,20 +26,20 @@ pub struct Document {
 }
 
 impl Document {
-    /// `text` is as in a file, and not as stored.
+    /// Parses `text`, which must be in file form.
     pub fn parse(name: &str, place: &Place, text: &str) -> Parsed<Self> {
         let root = yaml::parse(text)?;
         root.pairs("a document")?;
-        // First, since a later version may have keys that this one lacks.
+        // Check the version first: a later version may have keys that this one does not know.
         root.optional("version", settings::version)?;
         check_keys(&root, place, None)?;
 
-        let mut possible_slips = Vec::new();
+        let mut possible_mistakes = Vec::new();
         let (kind, rank, selector) = match place {
             Place::Instance(_) => (Kind::Instance, Rank::Own, None),
             Place::Cluster(_) => (Kind::Entry, Rank::Own, None),
             Place::Shared => {
-                let selector = Selector::read(&root, &mut possible_slips)?;
+                let selector = Selector::read(&root, &mut possible_mistakes)?;
                 let priority =
                     root.optional("priority", |node, name| node.number(name, i32::MIN..=i32::MAX))?;
                 let kind = if selector.may_select_clusters() { Kind::Entry } else { Kind::Instance };
@@ -47,7 +48,7 @@ impl Document {
         };
         check_keys(&root, place, Some(kind))?;
 
-        let mut layer = Layer { possible_slips, ..Layer::new(Source::Document(name.into()), rank) };
+        let mut layer = Layer { possible_mistakes, ..Layer::new(Source::Document(name.into()), rank) };
         settings::read_common(&root, kind, &mut layer)?;
         let trusts_match = root.optional("trustMatch", Node::flag)?.unwrap_or(false);
         let entries = entry::read_all(&root, &layer)?;
@@ -59,10 +60,11 @@ impl Document {
         Ok(Self { layer, entries, undeclared, selector })
     }
 
-    /// What is valid and may still be a mistake, in the order of its lines.
+    /// Returns warnings about text that is valid but may be a mistake, in line order.
     pub fn warnings(&self) -> Vec<ParseError> {
         let layers = self.entries.iter().map(|entry| &entry.layer).chain([&self.layer]);
-        let mut warnings: Vec<ParseError> = layers.flat_map(|layer| layer.possible_slips.clone()).collect();
+        let mut warnings: Vec<ParseError> =
+            layers.flat_map(|layer| layer.possible_mistakes.clone()).collect();
         // Each entry's layer starts as a copy of the document's.
         warnings.sort_by(|a, b| (a.line, &a.message).cmp(&(b.line, &b.message)));
         warnings.dedup();
@@ -72,7 +74,8 @@ impl Document {
     }
 }
 
-/// Checks the keys at the top: for spelling while `kind` is unknown, and then for belonging.
+/// Checks the top-level keys for spelling and placement. With `kind`, also rejects keys that belong to the
+/// other kind of resource.
 fn check_keys(root: &Node, place: &Place, kind: Option<Kind>) -> Parsed<()> {
     let all = [COMMON_KEYS, SHARED_KEYS, INSTANCE_KEYS, CLUSTER_KEYS].concat();
     let mut says_something = false;
@@ -104,7 +107,7 @@ fn check_keys(root: &Node, place: &Place, kind: Option<Kind>) -> Parsed<()> {
                 continue;
             }
         };
-        return Err(key.fault(format!("{name} belongs {belongs}")));
+        return Err(key.error(format!("{name} belongs {belongs}")));
     }
     if says_something {
         Ok(())
@@ -123,34 +126,34 @@ fn read_instance(root: &Node, anyone_can_match: bool, layer: &mut Layer) -> Pars
     }
     let Some(instance) = root.get("instance") else { return Ok(()) };
     if instance.is_null() {
-        return Err(instance.fault("instance has no value: indent its fields below it"));
+        return Err(instance.error("instance has no value: indent its fields below it"));
     }
     fields::read_all(instance, "instance", Kind::Instance, &["requiredTags"], layer)?;
     for item in instance.optional("requiredTags", |keys, name| keys.names(name, &[',']))?.unwrap_or_default()
     {
-        let key = names::tag_key(item, "an item of requiredTags", &mut layer.possible_slips)?;
+        let key = names::tag_key(item, "an item of requiredTags", &mut layer.possible_mistakes)?;
         if item.is_unquoted() && key.contains('=') {
             let advice = "requiredTags lists only keys: declare a value under `tags`";
             layer
-                .possible_slips
-                .push(item.fault(format!("{} is read as one key, since {advice}", item.shown())));
+                .possible_mistakes
+                .push(item.error(format!("{} is read as one key, since {advice}", item.shown())));
         }
         if layer.members(Field::Tags).any(|(path, value)| path.key() == key && value.is_none()) {
-            return Err(item.fault(format!("the tag {} is required, and also declared absent", item.shown())));
+            return Err(item.error(format!("the tag {} is required, and also declared absent", item.shown())));
         }
         layer.required_tags.insert(key.into());
     }
 
-    let fault = |field: Field, message: String| instance.get(field.name()).unwrap_or(instance).fault(message);
+    let error = |field: Field, message: String| instance.get(field.name()).unwrap_or(instance).error(message);
     let groups = Field::SecurityGroups;
     if layer.declares(groups)
         && layer.members(groups).next().is_none()
         && layer.ownership.get(&groups) != Some(&Ownership::Additive)
     {
-        return Err(fault(groups, "securityGroups is empty, but an instance needs at least one".into()));
+        return Err(error(groups, "securityGroups is empty, but an instance needs at least one".into()));
     }
     match Field::of(Kind::Instance).find(|field| field.row().grants_access && layer.declares(*field)) {
-        Some(field) if anyone_can_match => Err(fault(
+        Some(field) if anyone_can_match => Err(error(
             field,
             format!(
                 "{} grants access to whoever can set or remove the tags in match or exclude: add `trustMatch: true` if that is meant",

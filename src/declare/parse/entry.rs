@@ -15,21 +15,21 @@ const KEYS: &[&str] = &["principalArn", "state", "expires", "mode", "ownership",
 /// IAM's limit on the name of a role or a user.
 const MAX_PRINCIPAL_NAME: usize = 64;
 
-/// An entry as one document declares it: whole, with its defaults filled in.
+/// An access entry as one document declares it, with defaults filled in.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Entry {
     pub principal: String,
     pub present: bool,
     pub expires: Option<Timestamp>,
-    /// What is compared.
+    /// The values that are compared with the live entry, which excludes `initial` fields.
     pub layer: Layer,
     pub initial: State,
     pub initial_fields: Vec<Field>,
 }
 
 impl Entry {
-    /// All that documents must agree on before the entry is created or deleted.
-    pub fn makings(&self) -> impl PartialEq {
+    /// Returns the values that documents must agree on before the entry is created or deleted.
+    pub fn creation_values(&self) -> impl PartialEq {
         (self.present, self.expires, self.layer.values.get(&Field::Type.into()), &self.initial)
     }
 
@@ -38,8 +38,8 @@ impl Entry {
         ownership == Ownership::Exact && self.layer.collections.contains(&field)
     }
 
-    /// A warning for each tag with a character that EKS's docs do not list. They leave open whether
-    /// every other one is refused, so it is no error.
+    /// Warns of each tag with a character that the EKS docs do not list as allowed. This is not an error,
+    /// because the docs do not say that all other characters are refused.
     pub fn tag_warnings(&self) -> impl Iterator<Item = String> {
         let compared = self.layer.values.iter().filter_map(|(path, value)| Some((path, value.as_ref()?)));
         let tags = compared.chain(&self.initial).filter(|(path, _)| path.field == Field::Tags);
@@ -62,17 +62,17 @@ pub fn read_all(root: &Node, base: &Layer) -> Parsed<Vec<Entry>> {
     }
     let Some(list) = root.get("accessEntries") else { return Ok(Vec::new()) };
     if list.is_null() {
-        return Err(list.fault("accessEntries has no value: list the entries, or write [] for none"));
+        return Err(list.error("accessEntries has no value: list the entries, or write [] for none"));
     }
     let mut seen = BTreeSet::new();
     let read_item = |item: &Node| {
         item.pairs("an entry")?;
         let mut layer = base.clone();
         fields::read_all(item, "an entry", Kind::Entry, KEYS, &mut layer)?;
-        let arn = item.get("principalArn").ok_or_else(|| item.fault("an entry needs a principalArn"))?;
+        let arn = item.get("principalArn").ok_or_else(|| item.error("an entry needs a principalArn"))?;
         let principal = principal(arn)?;
         if !seen.insert(principal.identity()) {
-            return Err(arn.fault("this principal is listed twice: keep one entry"));
+            return Err(arn.error("this principal is listed twice: keep one entry"));
         }
         settings::read_common(item, Kind::Entry, &mut layer)?;
         let initial = item.get("initial").or(root.get("initial"));
@@ -92,12 +92,13 @@ fn principal(arn: &Node) -> Parsed<Principal<'_>> {
         })
         .ok_or_else(|| arn.expected("principalArn", what))?;
     if principal.is_service_linked() {
-        return Err(arn.fault("only EKS manages the entry of a service-linked role: leave it out"));
+        return Err(arn.error("only EKS manages the entry of a service-linked role: leave it out"));
     }
     Ok(principal)
 }
 
-/// `initial` holds fields with their values, which go into `layer`, or lists the names of fields.
+/// Returns the fields that `initial` names. It is either a list of field names, or a map of fields, whose
+/// values are added to `layer`.
 fn initial_fields(node: &Node, layer: &mut Layer) -> Parsed<Vec<Field>> {
     let names: Vec<_> = Field::of(Kind::Entry).map(|field| (field.name(), field)).collect();
     if node.is_map() {
@@ -107,7 +108,7 @@ fn initial_fields(node: &Node, layer: &mut Layer) -> Parsed<Vec<Field>> {
     node.items().iter().map(|item| item.word("an item of initial", &names)).collect()
 }
 
-/// Whether an entry of this type can be given `field`. Auto Mode's nodes carry a policy.
+/// Whether EKS accepts `field` on an entry of this type. Auto Mode nodes (type `EC2`) can have a policy.
 pub fn takes(entry_type: &str, field: Field) -> bool {
     match field {
         Field::Username | Field::KubernetesGroups => entry_type == STANDARD,
@@ -120,19 +121,19 @@ fn check_type(item: &Node, principal: Principal<'_>, layer: &Layer) -> Parsed<()
     let stated = layer.values.get(&Field::Type.into()).and_then(|value| value.as_ref()?.as_text());
     let entry_type = stated.unwrap_or(STANDARD);
     if entry_type != STANDARD && !principal.is_role {
-        return Err(item.fault(format!("an entry of type {entry_type} must be for a role")));
+        return Err(item.error(format!("an entry of type {entry_type} must be for a role")));
     }
     match layer.values.iter().find(|(path, value)| value.is_some() && !takes(entry_type, path.field)) {
         Some((path, _)) => {
             let name = path.field.name();
             let message = format!("EKS refuses {name} on an entry of type {entry_type}: remove it");
-            Err(item.get(name).unwrap_or(item).fault(message))
+            Err(item.get(name).unwrap_or(item).error(message))
         }
         None => Ok(()),
     }
 }
 
-/// Fills in what was left out, and sets apart what is not compared.
+/// Builds the entry: fills in defaults, and moves `initial` fields out of the compared values.
 fn whole(item: &Node, principal: &str, mut layer: Layer, initial_fields: Vec<Field>) -> Parsed<Entry> {
     let state =
         item.optional("state", |node, name| node.word(name, &[("present", true), ("absent", false)]))?;
@@ -141,14 +142,14 @@ fn whole(item: &Node, principal: &str, mut layer: Layer, initial_fields: Vec<Fie
 
     let ignores = |field: Field| layer.ignore.iter().any(|pattern| pattern.covers(&field.into()));
     if ignores(Field::State) && (expires.is_some() || !present) {
-        return Err(item.fault(
+        return Err(item.error(
             "with `*` in ignore this entry would never be deleted: remove that, or its `state` or `expires`",
         ));
     }
     let is_node =
         layer.values.get(&Field::Type.into()).is_some_and(|stated| *stated != Some(Value::text(STANDARD)));
     if is_node && ignores(Field::Type) && !ignores(Field::State) {
-        return Err(item.fault(
+        return Err(item.error(
             "with `type` in ignore this entry would be created as STANDARD: write `initial: [type]` instead",
         ));
     }

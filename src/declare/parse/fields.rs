@@ -1,4 +1,4 @@
-//! The values of fields, read by the shape that the field table gives each.
+//! Parses each field's value according to its shape in the field table.
 
 use std::collections::BTreeSet;
 
@@ -7,8 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::names::{self, MAX_TAG_VALUE};
 use super::username;
 use crate::declare::resolve::layers::Layer;
+use crate::declare::syntax::mistakes::Use;
 use crate::declare::syntax::read::{SEPARATORS, split_list};
-use crate::declare::syntax::slips::Use;
 use crate::declare::syntax::yaml::{Content, Node, ParseError, Parsed};
 use crate::model::{Field, Kind, Path, Scope, Secret, Shape, TAG_PREFIX, Value, is_aws, is_reserved_tag};
 
@@ -16,7 +16,7 @@ pub const USER_DATA_BASE64: &str = "userDataBase64";
 const MAX_TAGS: usize = 50;
 const MAX_USER_DATA: usize = 16 * 1024;
 
-/// Reads the fields in `map` into `layer`, passing over the keys in `others`.
+/// Reads the fields in `map` into `layer`, skipping the keys in `others`.
 pub fn read_all(map: &Node, name: &str, kind: Kind, others: &[&str], layer: &mut Layer) -> Parsed<()> {
     let mut known: Vec<&str> = Field::of(kind).map(Field::name).collect();
     known.extend((kind == Kind::Instance).then_some(USER_DATA_BASE64));
@@ -38,7 +38,7 @@ pub fn read_all(map: &Node, name: &str, kind: Kind, others: &[&str], layer: &mut
         } else if is_top(typed) {
             let field = field(typed).unwrap_or(Field::UserData);
             if layer.declares(field) {
-                return Err(key.fault(format!("{} is declared twice: keep one", field.name())));
+                return Err(key.error(format!("{} is declared twice: keep one", field.name())));
             } else if typed == USER_DATA_BASE64 {
                 layer.values.insert(field.into(), user_data(value, typed)?);
             } else {
@@ -46,7 +46,7 @@ pub fn read_all(map: &Node, name: &str, kind: Kind, others: &[&str], layer: &mut
             }
         } else if known.contains(&typed) {
             return Err(
-                key.fault(format!("{typed} must be nested, as in `{}: …}}`", typed.replace('.', ": {")))
+                key.error(format!("{typed} must be nested, as in `{}: …}}`", typed.replace('.', ": {")))
             );
         } else if !others.contains(&typed) {
             return Err(key.unknown_key(name, &[others, &Vec::from_iter(groups), &known].concat()));
@@ -66,7 +66,7 @@ pub fn read(field: Field, node: &Node, kind: Kind, layer: &mut Layer) -> Parsed<
             Some(Value::text(node.word(name, &words)?))
         }
         Shape::Text if field == Field::Username => {
-            username::read(node, &mut layer.possible_slips)?.map(Value::Text)
+            username::read(node, &mut layer.possible_mistakes)?.map(Value::Text)
         }
         Shape::Text => Some(Value::Text(names::instance_field(field, node)?)),
         Shape::OptionalText => node
@@ -90,30 +90,30 @@ fn collection(field: Field, node: &Node, kind: Kind, layer: &mut Layer) -> Parse
         Shape::Set => {
             for item in node.names(name, SEPARATORS)? {
                 let key = match field {
-                    Field::SecurityGroups => names::security_group(item, &mut layer.possible_slips)?,
-                    _ => names::kubernetes_group(item, &mut layer.possible_slips)?,
+                    Field::SecurityGroups => names::security_group(item, &mut layer.possible_mistakes)?,
+                    _ => names::kubernetes_group(item, &mut layer.possible_mistakes)?,
                 };
                 layer.values.insert(Path::member(field, key), Some(Value::Member));
             }
         }
         Shape::Policies => {
             for item in node.items() {
-                let (path, scope) = policy(item, kind, &mut layer.possible_slips)?;
+                let (path, scope) = policy(item, kind, &mut layer.possible_mistakes)?;
                 if layer.values.insert(path, scope).is_some() {
-                    return Err(item.fault("this policy is listed twice: EKS keeps one scope for each"));
+                    return Err(item.error("this policy is listed twice: EKS keeps one scope for each"));
                 }
             }
         }
         _ => {
             for (key, value) in node.pairs(name)? {
-                let (path, value) = member(field, key, value, kind, &mut layer.possible_slips)?;
+                let (path, value) = member(field, key, value, kind, &mut layer.possible_mistakes)?;
                 layer.values.insert(path, value);
             }
-            layer.possible_slips.extend(names::key_and_value(node));
+            layer.possible_mistakes.extend(names::key_and_value(node));
             if field == Field::Tags
                 && layer.members(field).filter(|(_, value)| value.is_some()).count() > MAX_TAGS
             {
-                return Err(node.fault(format!("AWS allows a resource no more than {MAX_TAGS} tags")));
+                return Err(node.error(format!("AWS allows a resource no more than {MAX_TAGS} tags")));
             }
         }
     }
@@ -138,7 +138,7 @@ pub fn member(
         }
         Shape::BoolMap => (names::device(key)?, Some(Value::Bool(value.flag(&name)?))),
         Shape::Policies => (names::policy(key, warnings)?, Some(Value::Scope(scope(value)?))),
-        _ => return Err(key.fault(format!("{} is declared as a whole list", field.name()))),
+        _ => return Err(key.error(format!("{} is declared as a whole list", field.name()))),
     };
     Ok((Path::member(field, key), value))
 }
@@ -146,15 +146,15 @@ pub fn member(
 fn tag_key<'a>(key: &'a Node, warnings: &mut Vec<ParseError>) -> Parsed<&'a str> {
     let text = names::tag_key(key, "a tag's key", warnings)?;
     if is_reserved_tag(text) {
-        return Err(key.fault(format!(
+        return Err(key.error(format!(
             "the tag {} is reserved: keys cannot start with `aws:` or `{TAG_PREFIX}`",
             key.shown()
         )));
     }
-    // Real tags are called `monitoring` or `type`, but hardly `disableApiStop`.
+    // `monitoring` and `type` are plausible tag keys, but `disableApiStop` is probably a misindented field.
     let mut parts = Field::of(Kind::Instance).flat_map(|field| field.name().split('.'));
     if key.is_unquoted() && text.contains(char::is_uppercase) && parts.any(|part| part == text) {
-        warnings.push(key.fault(format!(
+        warnings.push(key.error(format!(
             "{text} is read as a tag: indent it less if the field is meant, or else quote it"
         )));
     }
@@ -164,9 +164,9 @@ fn tag_key<'a>(key: &'a Node, warnings: &mut Vec<ParseError>) -> Parsed<&'a str>
 fn tag_value<'a>(value: &'a Node, name: &str, kind: Kind, warnings: &mut Vec<ParseError>) -> Parsed<&'a str> {
     let text = value.free_text(name, Use::TagValue, warnings)?;
     if text.chars().count() > MAX_TAG_VALUE {
-        Err(value.fault(format!("{name} is longer than AWS's {MAX_TAG_VALUE} characters")))
+        Err(value.error(format!("{name} is longer than AWS's {MAX_TAG_VALUE} characters")))
     } else if kind == Kind::Entry && is_aws(text) {
-        Err(value.fault(format!("{name} starts with `aws:`, which EKS refuses in a value")))
+        Err(value.error(format!("{name} starts with `aws:`, which EKS refuses in a value")))
     } else {
         Ok(text)
     }
@@ -177,7 +177,7 @@ fn policy(item: &Node, kind: Kind, warnings: &mut Vec<ParseError>) -> Parsed<(Pa
         item.only("a policy", &["policyArn", "accessScope"])?;
     }
     let (Some(name), Some(scope)) = (item.get("policyArn"), item.get("accessScope")) else {
-        return Err(item.fault(
+        return Err(item.error(
             "a policy needs its name and its scope, which is never guessed: write {policyArn: NAME, accessScope: {type: cluster}}".to_owned() + &item.likely_cause(),
         ));
     };
@@ -192,7 +192,7 @@ fn scope(node: &Node) -> Parsed<Scope> {
     } else {
         node.only("accessScope", &["type", "namespaces"])?;
         let kind =
-            node.get("type").ok_or_else(|| node.fault("accessScope needs a type: cluster or namespace"))?;
+            node.get("type").ok_or_else(|| node.error("accessScope needs a type: cluster or namespace"))?;
         let items = node.optional("namespaces", |list, name| list.names(name, SEPARATORS))?;
         (kind.clone(), items.unwrap_or_default().to_vec())
     };
@@ -202,26 +202,27 @@ fn scope(node: &Node) -> Parsed<Scope> {
         (true, true) => Ok(Scope::Cluster),
         (false, false) => Ok(Scope::Namespaces(names)),
         (true, false) => {
-            Err(node.fault("a cluster scope takes no namespaces: remove them, or make its type namespace"))
+            Err(node.error("a cluster scope takes no namespaces: remove them, or make its type namespace"))
         }
-        (false, true) => Err(node.fault("a namespace scope needs at least one namespace")),
+        (false, true) => Err(node.error("a namespace scope needs at least one namespace")),
     }
 }
 
-/// No error here may quote the value, nor the decoder's complaint, which quotes a byte of it.
+/// Reads user data. Errors must not quote the value, or the base64 decoder's error, which quotes a byte of
+/// it.
 fn user_data(node: &Node, name: &str) -> Parsed<Option<Value>> {
     let Some(node) = node.unless_null(name)? else { return Ok(None) };
     let Content::Text(text) = &node.content else {
-        return Err(node.fault(format!("{name} must be text: write `{name}: |` and indent it below")));
+        return Err(node.error(format!("{name} must be text: write `{name}: |` and indent it below")));
     };
     let bytes = if name == USER_DATA_BASE64 {
         let encoded: String = text.split_ascii_whitespace().collect();
-        BASE64_STANDARD.decode(encoded).map_err(|_| node.fault(format!("{name} is not valid base64")))?
+        BASE64_STANDARD.decode(encoded).map_err(|_| node.error(format!("{name} is not valid base64")))?
     } else {
         text.clone().into_bytes()
     };
     if bytes.len() > MAX_USER_DATA {
-        return Err(node.fault(format!("{name} has {} bytes, and EC2 allows {MAX_USER_DATA}", bytes.len())));
+        return Err(node.error(format!("{name} has {} bytes, and EC2 allows {MAX_USER_DATA}", bytes.len())));
     }
     Ok((!bytes.is_empty()).then(|| Value::Secret(Secret::new(bytes))))
 }

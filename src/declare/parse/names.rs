@@ -1,6 +1,6 @@
-//! What each kind of id and name can be. One that nothing in AWS or Kubernetes can have is an error.
+//! Validates ids and names. One that cannot exist in AWS or Kubernetes is an error.
 
-use crate::declare::syntax::slips::Use;
+use crate::declare::syntax::mistakes::Use;
 use crate::declare::syntax::yaml::{Node, ParseError, Parsed};
 use crate::model::{Arn, Field, Pattern, closest, policy_name};
 
@@ -45,7 +45,7 @@ fn can_match_id(glob: &str, prefix: &str, digits: usize) -> bool {
     let length = prefix.len() + digits;
     let fits =
         |c: char, at: usize| c == '?' || prefix.chars().nth(at).map_or(is_hex(c), |wanted| c == wanted);
-    // The lengths of the id that the glob's characters so far can cover, shortest first.
+    // The lengths of the id prefixes that the glob has matched so far, shortest first.
     let covered = glob.chars().fold(vec![0], |covered, c| match (c, covered.first()) {
         ('*', Some(&shortest)) => (shortest..=length).collect(),
         _ => covered.into_iter().filter(|&at| at < length && fits(c, at)).map(|at| at + 1).collect(),
@@ -53,17 +53,17 @@ fn can_match_id(glob: &str, prefix: &str, digits: usize) -> bool {
     covered.contains(&length)
 }
 
-/// EC2's ids have 8 or 17 digits. One with fewer, as examples have, is only a warning.
+/// Checks an EC2 id or glob. Real ids have 8 or 17 digits. Fewer than 8, as in examples, is only a warning.
 fn id(node: &Node, glob: &str, name: &str, prefix: &str, warnings: &mut Vec<ParseError>) -> Parsed<()> {
     let can_have = |digits| can_match_id(glob, prefix, digits);
     if can_have(8) || can_have(17) {
         return Ok(());
     }
-    let fault = node.expected(name, &format!("an id: `{prefix}` and 8 or 17 digits or small letters a to f"));
+    let error = node.expected(name, &format!("an id: `{prefix}` and 8 or 17 digits or small letters a to f"));
     if !(1..8).any(can_have) {
-        return Err(fault);
+        return Err(error);
     }
-    warnings.push(fault);
+    warnings.push(error);
     Ok(())
 }
 
@@ -94,16 +94,16 @@ pub fn tag_glob<'a>(
 ) -> Parsed<&'a str> {
     let glob = node.free_text(name, Use::Selection, warnings)?;
     if glob.chars().filter(|c| *c != '*').count() > most {
-        return Err(node.fault(format!("{name} is longer than AWS's {most} characters")));
+        return Err(node.error(format!("{name} is longer than AWS's {most} characters")));
     }
     if node.is_unquoted() && glob.trim_end_matches('#').contains('#') {
         let advice = "put a space before a comment, or quotes around the text";
-        warnings.push(node.fault(format!("{name} is {}, its `#` included: {advice}", node.shown())));
+        warnings.push(node.error(format!("{name} is {}, its `#` included: {advice}", node.shown())));
     }
     let is_regex = glob.starts_with('^') || glob == ".*" || glob.ends_with("-.*") || glob.contains('|');
     if is_regex {
         let advice = "only `*` and `?` are wildcards here, and [a, b] is either of two values";
-        warnings.push(node.fault(format!("{name} is {}, like a regular expression: {advice}", node.shown())));
+        warnings.push(node.error(format!("{name} is {}, like a regular expression: {advice}", node.shown())));
     }
     Ok(glob)
 }
@@ -113,12 +113,12 @@ pub fn tag_key<'a>(node: &'a Node, name: &str, warnings: &mut Vec<ParseError>) -
     node.filled_text(name)?;
     let key = node.free_text(name, Use::Name, warnings)?;
     if key.chars().count() > MAX_TAG_KEY {
-        return Err(node.fault(format!("{name} is longer than AWS's {MAX_TAG_KEY} characters")));
+        return Err(node.error(format!("{name} is longer than AWS's {MAX_TAG_KEY} characters")));
     }
     Ok(key)
 }
 
-/// The complaint about `tags: {Key: Env, Value: prod}`, which CloudFormation reads as one tag.
+/// Detects `tags: {Key: Env, Value: prod}`, which is one tag in CloudFormation but two tags here.
 pub fn key_and_value(tags: &Node) -> Option<ParseError> {
     let has = |wanted: &str| {
         tags.pairs("").is_ok_and(|pairs| {
@@ -126,7 +126,7 @@ pub fn key_and_value(tags: &Node) -> Option<ParseError> {
         })
     };
     (has("key") && (has("value") || has("values"))).then(|| {
-        tags.fault("Key and Value are read as two tags: write one tag as `Env: prod`, or quote the two keys")
+        tags.error("Key and Value are read as two tags: write one tag as `Env: prod`, or quote the two keys")
     })
 }
 
@@ -156,7 +156,7 @@ fn check_security_group(
     wildcards: &str,
     warnings: &mut Vec<ParseError>,
 ) -> Parsed<()> {
-    // EC2 lets no name start with `sg-`. Names such as SG-web are common.
+    // EC2 forbids group names that start with `sg-`, but names such as SG-web are common.
     if group.starts_with("sg-") || is_whole_id(&group.to_ascii_lowercase(), "sg-") {
         return id(node, group, name, "sg-", warnings);
     }
@@ -173,9 +173,9 @@ pub fn kubernetes_group<'a>(node: &'a Node, warnings: &mut Vec<ParseError>) -> P
     let group = node.filled_text(name)?;
     if let Some(prefix) = reserved_prefix(group) {
         let advice = if prefix == "system:" { "use an access policy" } else { "choose another name" };
-        return Err(node.fault(format!("EKS refuses groups that start with `{prefix}`: {advice}")));
+        return Err(node.error(format!("EKS refuses groups that start with `{prefix}`: {advice}")));
     }
-    // A directory's name for a group, such as `CN=dev, OU=staff`, does have commas.
+    // An LDAP group name, such as `CN=dev, OU=staff`, does contain commas.
     if node.is_unquoted() && group.contains(',') && !group.contains('=') {
         return Err(node.expected(name, "one group, or in quotes if the comma is part of its name"));
     }
@@ -186,7 +186,7 @@ pub fn reserved_prefix(name: &str) -> Option<&'static str> {
     RESERVED.into_iter().find(|prefix| name.starts_with(prefix))
 }
 
-/// EKS stores any text here, but it grants access only where Kubernetes can have such a namespace.
+/// Validates a namespace. EKS stores any text here, but only a valid Kubernetes namespace grants access.
 pub fn namespace(node: &Node) -> Parsed<&str> {
     let text = node.filled_text("a namespace")?;
     let is_label = is_made_of(text, "-*", 64) && text.trim_matches('*').len() <= 63;
@@ -200,7 +200,7 @@ pub fn namespace(node: &Node) -> Parsed<&str> {
 /// The name of an access policy that is given by name or ARN.
 pub fn policy<'a>(node: &'a Node, warnings: &mut Vec<ParseError>) -> Parsed<&'a str> {
     let policy = policy_name(node.as_str());
-    // Of two ARNs that run together, only the last would be read.
+    // Refuse two ARNs run together, or only the last would be read.
     if !is_made_of(policy, "-_", usize::MAX) || node.as_str().matches("arn:").count() > 1 {
         let what = "the name or ARN of an EKS access policy, such as AmazonEKSViewPolicy";
         return Err(node.expected("policyArn", what));
@@ -212,14 +212,15 @@ pub fn policy<'a>(node: &'a Node, warnings: &mut Vec<ParseError>) -> Parsed<&'a 
 fn unknown_policy(node: &Node, policy: &str) -> Option<ParseError> {
     (!POLICIES.contains(&policy)).then(|| {
         let advice = policy_advice(policy, POLICIES.iter().copied());
-        let message = format!("{} is no access policy that undrift knows{advice}", node.shown());
-        node.fault(format!("{message} `undrift plan` checks it against EKS's own list"))
+        let message = format!("{} is not an access policy that undrift knows{advice}", node.shown());
+        node.error(format!("{message} `undrift plan` checks it against EKS's own list"))
     })
 }
 
-/// The end of a sentence about an unknown policy, which names the one of `known` that was probably meant.
+/// Returns the end of a sentence about an unknown policy: "; did you mean X?" if one of `known` is close, or
+/// else a full stop.
 pub fn policy_advice<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    // What all the names share would make any two look alike.
+    // Strip the words that all policy names share, or any two would look alike.
     let stem = |name: &str| name.to_ascii_lowercase().replace("amazoneks", "").replace("policy", "");
     let known: Vec<_> = known.into_iter().map(|name| (stem(name), name)).collect();
     let nearest = closest(&stem(typed), known.iter().map(|(stem, _)| stem.as_str()));
@@ -278,7 +279,7 @@ fn is_profile(text: &str) -> bool {
     is_made_of(name, "+=,.@_-", 128)
 }
 
-/// Whether all that precedes the resource is as in an ARN of IAM's.
+/// Whether the ARN's partition, service, Region and account are valid for IAM.
 pub fn is_iam(arn: &Arn<'_>) -> bool {
     let Arn { partition, service, region, account, .. } = *arn;
     (partition == "aws" || partition.strip_prefix("aws-").is_some_and(|rest| is_made_of(rest, "-", 16)))
@@ -303,7 +304,7 @@ pub fn ignored_member(node: &Node, pattern: &Pattern, warnings: &mut Vec<ParseEr
         }
         Field::Tags if glob.contains('=') && !node.as_str().contains('[') => {
             warnings
-                .push(node.fault(format!("{name} is {}, but a path names only a tag's key", node.shown())));
+                .push(node.error(format!("{name} is {}, but a path names only a tag's key", node.shown())));
         }
         _ => {}
     }

@@ -1,4 +1,4 @@
-//! What a shared document applies to: its `match`, less its `exclude`.
+//! Decides which resources a shared document applies to, from its `match` and `exclude`.
 
 use wildmatch::WildMatch;
 
@@ -11,7 +11,7 @@ use crate::model::{Kind, Tags};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Selector {
-    /// `None` where the document cannot be read far enough to tell.
+    /// `None` if the document is too broken to tell whether it is for instances or clusters.
     kind: Option<Kind>,
     /// A resource must meet all of these.
     matches: Vec<Condition>,
@@ -23,7 +23,7 @@ pub struct Selector {
 enum Condition {
     /// The instance's id or the cluster's name is one of these.
     Name(Vec<WildMatch>),
-    /// Some tag has such a key, and one of these values.
+    /// The resource has a tag whose key matches the glob and whose value matches one of the list.
     Tag(WildMatch, Vec<WildMatch>),
 }
 
@@ -34,8 +34,8 @@ impl Condition {
 }
 
 impl Selector {
-    /// What a shared document selects, given its text as SSM stores it. It errs towards more: an
-    /// unreadable `match` selects everything, and an unreadable `exclude` excludes nothing.
+    /// Reads the selector from a shared document in stored form. If in doubt it selects more: an unreadable
+    /// `match` selects everything, and an unreadable `exclude` excludes nothing.
     pub fn of(text: &str) -> Self {
         let read = |root: Node| {
             root.optional("version", settings::version)?;
@@ -64,7 +64,7 @@ impl Selector {
         self.kind != Some(Kind::Instance)
     }
 
-    /// Whether setting or removing a tag can bring an instance in.
+    /// Whether setting or removing a tag can make the document apply to an instance.
     pub(in crate::declare) fn selects_by_tag(&self) -> bool {
         self.conditions().any(|condition| matches!(condition, Condition::Tag(..)))
     }
@@ -73,7 +73,7 @@ impl Selector {
         self.conditions().any(|condition| condition.is_met_by_tag(key, value))
     }
 
-    /// The key of a tag that `exclude` would have left the instance out by, but for letter case.
+    /// Returns the key of a tag that would match `exclude` if letter case were ignored.
     pub(in crate::declare) fn nearly_excludes<'a>(&self, tags: &'a Tags) -> Option<&'a str> {
         let fits =
             |glob: &WildMatch, text: &str| WildMatch::new_case_insensitive(&glob.pattern()).matches(text);
@@ -106,10 +106,11 @@ impl Selector {
         node.only("match", &["instances", "tags", "clusters"])?;
         let of_clusters = node.get("clusters").is_some();
         let matches = conditions(node, "match", of_clusters, warnings)?;
-        let is_void = |condition: &Condition| matches!(condition, Condition::Name(names) if names.is_empty());
+        let is_empty =
+            |condition: &Condition| matches!(condition, Condition::Name(names) if names.is_empty());
         let has_no_tags = node.optional("tags", Node::pairs)?.is_some_and(<[_]>::is_empty);
-        if matches.is_empty() || matches.iter().any(is_void) || has_no_tags {
-            return Err(node.fault(format!("match is empty, or a part of it is: {advice}")));
+        if matches.is_empty() || matches.iter().any(is_empty) || has_no_tags {
+            return Err(node.error(format!("match is empty, or a part of it is: {advice}")));
         }
         let kind = if of_clusters { Kind::Entry } else { Kind::Instance };
         Ok(Self { kind: Some(kind), matches, excludes: Vec::new() })
@@ -153,7 +154,7 @@ fn conditions(
 fn tag_condition(key: &Node, values: &Node, name: &str, warnings: &mut Vec<ParseError>) -> Parsed<Condition> {
     key.filled_text("a tag's key")?;
     let keys = names::tag_glob(key, "a tag's key", MAX_TAG_KEY, warnings)?;
-    let about = |what: &str| key.fault(format!("the tag {} in {name} {what}", key.shown()));
+    let about = |what: &str| key.error(format!("the tag {} in {name} {what}", key.shown()));
     let is_id = |item: &Node| item.as_str().starts_with("i-");
     if values.items().is_empty() {
         return Err(about(r#"has no value: "*" stands for any"#));

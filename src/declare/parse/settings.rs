@@ -1,4 +1,4 @@
-//! The settings that documents, entries and tags have in common, and those about time.
+//! Parses the settings that documents, entries and tags share, and restart windows, times and durations.
 
 use jiff::civil::{Time, Weekday};
 use jiff::tz::TimeZoneDatabase;
@@ -37,7 +37,7 @@ pub fn version(node: &Node, name: &str) -> Parsed<()> {
     }
 }
 
-/// Reads the `mode`, `ownership` and `ignore` of `map` over those that `layer` has.
+/// Reads `mode`, `ownership` and `ignore` from `map`, on top of the settings that `layer` inherited.
 pub fn read_common(map: &Node, kind: Kind, layer: &mut Layer) -> Parsed<()> {
     if let Some(mode) = map.get("mode") {
         layer.mode = mode.word("mode", MODES)?;
@@ -50,19 +50,19 @@ pub fn read_common(map: &Node, kind: Kind, layer: &mut Layer) -> Parsed<()> {
         }
     }
     for item in map.get("ignore").map_or(&[][..], Node::items) {
-        layer.ignore.push(pattern(item, kind, &mut layer.possible_slips)?);
+        layer.ignore.push(pattern(item, kind, &mut layer.possible_mistakes)?);
     }
     Ok(())
 }
 
-/// The collections that can be exact. A volume that nobody declared is never drift.
+/// Returns the collections that take an `ownership`. Volumes do not: an undeclared volume is never drift.
 pub fn ownable(kind: Kind) -> impl Iterator<Item = Field> {
     Field::of(kind).filter(|field| field.is_collection() && field.row().shape != Shape::BoolMap)
 }
 
 pub fn pattern(item: &Node, kind: Kind, warnings: &mut Vec<ParseError>) -> Parsed<Pattern> {
     let text = item.text("an item of ignore")?;
-    let refuse = |cause: &str| item.fault(format!("ignore has the path {}, but {cause}", item.shown()));
+    let refuse = |cause: &str| item.error(format!("ignore has the path {}, but {cause}", item.shown()));
     let is_path = |word: &str| !word.starts_with(['*', '?']) && Pattern::parse(word, kind).is_ok();
     if (item.is_unquoted() || text.contains(','))
         && split_list(text).count() > 1
@@ -81,7 +81,7 @@ pub fn restart(node: &Node, name: &str) -> Parsed<Restart> {
     }
     node.only(name, &["days", "from", "to", "timeZone"])?;
     let required = |key: &str, example: &str| {
-        node.get(key).ok_or_else(|| node.fault(format!("a restart window needs `{key}`, such as {example}")))
+        node.get(key).ok_or_else(|| node.error(format!("a restart window needs `{key}`, such as {example}")))
     };
     let (from, to) = (required("from", "\"02:00\"")?, required("to", "\"04:00\"")?);
     let zone = required("timeZone", "UTC or Europe/Berlin")?;
@@ -89,7 +89,8 @@ pub fn restart(node: &Node, name: &str) -> Parsed<Restart> {
         days: node.optional("days", days)?.unwrap_or_else(|| DAYS.map(|(_, day)| day).into()),
         from: time_of_day(from, "from")?,
         to: if to.as_str() == "24:00" { Time::midnight() } else { time_of_day(to, "to")? },
-        // Never the host's database, or the CLI and the function could disagree.
+        // Use the bundled time zone database. With the host's, the CLI and the Lambda function could
+        // disagree.
         zone: TimeZoneDatabase::bundled()
             .get(zone.as_str())
             .ok()
@@ -97,12 +98,12 @@ pub fn restart(node: &Node, name: &str) -> Parsed<Restart> {
             .ok_or_else(|| zone.expected("timeZone", "an IANA name such as UTC or Europe/Berlin"))?,
     };
     if window.from == window.to && to.as_str() != "24:00" {
-        return Err(to.fault("the window ends when it starts: a whole day is from \"00:00\" to \"24:00\""));
+        return Err(to.error("the window ends when it starts: a whole day is from \"00:00\" to \"24:00\""));
     }
     Ok(Restart::Window(window))
 }
 
-/// In the week's order, so that two spellings of one window are equal.
+/// Returns the days from Monday to Sunday, so that two spellings of one window compare equal.
 fn days(node: &Node, name: &str) -> Parsed<Vec<Weekday>> {
     let mut chosen = Vec::new();
     for item in node.items() {
@@ -112,7 +113,7 @@ fn days(node: &Node, name: &str) -> Parsed<Vec<Weekday>> {
     }
     if chosen.is_empty() {
         return Err(
-            node.fault(format!("{name} is empty: leave it out for every day, or write `restart: never`"))
+            node.error(format!("{name} is empty: leave it out for every day, or write `restart: never`"))
         );
     }
     Ok(DAYS.iter().map(|(_, day)| *day).filter(|day| chosen.contains(day)).collect())
@@ -134,14 +135,14 @@ pub fn timestamp(node: &Node, name: &str) -> Parsed<Timestamp> {
     // YAML allows a space before the zone, and `date -u` writes UTC.
     let joined = typed.replace(" UTC", "Z").replace(" Z", "Z").replace(" +", "+").replace(" -", "-");
     if joined.starts_with("9999-") {
-        return Err(node.fault(format!("{name} is in the year 9999: for never, leave it out")));
+        return Err(node.error(format!("{name} is in the year 9999: for never, leave it out")));
     }
     joined
         .parse()
         .map_err(|_| node.expected(name, "a date and time with its zone, such as 2026-01-05T18:00:00Z"))
 }
 
-/// The time after launch with no restart, and a warning if a stated timeout plays no part in it.
+/// Returns how long after launch an instance must not be restarted, and a warning if a timeout is unused.
 pub fn bootstrap(node: &Node, name: &str) -> Parsed<(SignedDuration, Option<&'static str>)> {
     node.only(name, &["init", "signalTimeout", "sumTimeouts"])?;
     let init = node.optional("init", |init, name| {
@@ -155,7 +156,7 @@ pub fn bootstrap(node: &Node, name: &str) -> Parsed<(SignedDuration, Option<&'st
         (Some(init), Some(signal)) if sum => {
             let init = init.unwrap_or(DEFAULT_BOOTSTRAP);
             if init + signal > MAX_BOOTSTRAP {
-                return Err(node.fault(format!(
+                return Err(node.error(format!(
                     "init.timeout ({init:#}) and signalTimeout ({signal:#}) add up to more than {MAX_BOOTSTRAP:#}: \
                      shorten one, or set sumTimeouts to false"
                 )));

@@ -8,12 +8,12 @@ use crate::model::{
     Field, Kind, Mode, Path, Shape, Source, TAG_PREFIX, Tags, closest, is_invisible, key_meant, printable,
 };
 
-/// The settings that hold other tags back. If one is broken, those are only reported.
+/// The settings that restrict what other tags do. If one is invalid, all tags fall back to report mode.
 const RESTRAINTS: [&str; 3] = ["mode", "ignore", "ownership"];
 
 const SETTINGS: [&str; 5] = ["version", "mode", "ignore", "restart", "requiredTags"];
 
-/// One layer for each sound tag. A broken one is dropped with a warning.
+/// Returns one layer for each valid `undrift:` tag. An invalid tag is dropped with a warning.
 pub fn read(tags: &Tags, kind: Kind, warnings: &mut Vec<String>) -> Vec<Layer> {
     let ours = tags.iter().filter_map(|(key, value)| Some((key, declared_name(key, kind)?, value)));
     let mut layers = Vec::new();
@@ -61,7 +61,8 @@ pub fn read(tags: &Tags, kind: Kind, warnings: &mut Vec<String>) -> Vec<Layer> {
     layers
 }
 
-/// What follows the prefix in a tag's key, also where the prefix is mistyped, as in `Undrift:mode`.
+/// Returns the part of a tag's key after `undrift:`. Also matches a mistyped prefix, as in `Undrift:mode`, so
+/// that the caller can warn about it.
 fn declared_name(key: &str, kind: Kind) -> Option<&str> {
     if let Some(name) = key.strip_prefix(TAG_PREFIX) {
         return Some(name);
@@ -75,7 +76,7 @@ fn declared_name(key: &str, kind: Kind) -> Option<&str> {
     (is_setting || Path::parse(name, kind).is_ok()).then_some(name)
 }
 
-/// The items of a list in a tag's value, where brackets and quotes would become part of the names.
+/// Splits a list in a tag's value. Brackets and quotes are refused: they would become part of the names.
 fn items(text: &str) -> Parsed<Vec<Node>> {
     let is_wrapped = |item: &str| item.starts_with(['[', '"', '\'']);
     if split_list(text).any(is_wrapped) || text.contains(['\n', '\r']) {
@@ -92,7 +93,7 @@ fn read_tag(name: &str, text: &str, kind: Kind, layer: &mut Layer) -> Parsed<()>
         "mode" => layer.mode = value.word(name, settings::MODES)?,
         "ignore" => {
             layer.ignore = split_list(text)
-                .map(|path| settings::pattern(&Node::unquoted(path), kind, &mut layer.possible_slips))
+                .map(|path| settings::pattern(&Node::unquoted(path), kind, &mut layer.possible_mistakes))
                 .collect::<Parsed<_>>()?;
         }
         "restart" if of_instance => layer.restart = Some(value.word(name, settings::RESTARTS)?),
@@ -100,7 +101,7 @@ fn read_tag(name: &str, text: &str, kind: Kind, layer: &mut Layer) -> Parsed<()>
             for item in items(text)? {
                 layer
                     .required_tags
-                    .insert(names::tag_key(&item, "a required tag", &mut layer.possible_slips)?.into());
+                    .insert(names::tag_key(&item, "a required tag", &mut layer.possible_mistakes)?.into());
             }
         }
         _ if name.starts_with("ownership") => {
@@ -138,7 +139,7 @@ fn read_field(path: &Path, mut value: Node, kind: Kind, layer: &mut Layer) -> Pa
             &Node::unquoted(key),
             &value,
             kind,
-            &mut layer.possible_slips,
+            &mut layer.possible_mistakes,
         )?]);
         return Ok(());
     }

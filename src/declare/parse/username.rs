@@ -1,14 +1,15 @@
-//! Usernames, where `${SessionName}` stands for EKS's `{{SessionName}}`, which SSM refuses.
+//! Parses Kubernetes usernames. Documents write `${SessionName}` for EKS's `{{SessionName}}`, because SSM
+//! refuses double braces.
 
 use super::names::reserved_prefix;
-use crate::declare::syntax::slips::Use;
+use crate::declare::syntax::mistakes::Use;
 use crate::declare::syntax::yaml::{Node, ParseError, Parsed};
 use crate::model::key_meant;
 
 const PLACEHOLDERS: [&str; 5] =
     ["SessionName", "SessionNameRaw", "AccountID", "AccessKeyID", "EC2PrivateDNSName"];
 
-/// The username in EKS's spelling, or `None` for the one that EKS would choose.
+/// Returns the username as EKS writes it, or `None` to let EKS generate the default.
 pub fn read(node: &Node, warnings: &mut Vec<ParseError>) -> Parsed<Option<String>> {
     if node.is_null() {
         return Ok(None);
@@ -16,29 +17,29 @@ pub fn read(node: &Node, warnings: &mut Vec<ParseError>) -> Parsed<Option<String
     node.filled_text("username")?;
     let name = expand(node.free_text("username", Use::Name, warnings)?).ok_or_else(|| {
         let known = PLACEHOLDERS.join(", ");
-        node.fault(format!(
+        node.error(format!(
             "username has an unknown placeholder: EKS has {known}, and `$${{` is a plain `${{`"
         ))
     })?;
     if let Some(prefix) = reserved_prefix(&name) {
-        return Err(node.fault(format!("EKS refuses a username that starts with `{prefix}`")));
+        return Err(node.error(format!("EKS refuses a username that starts with `{prefix}`")));
     }
     // EKS leaves a misspelt placeholder as it is, so every session would share one username.
     let braced = name.split("{{").skip(1).filter_map(|rest| Some(rest.split_once("}}")?.0));
     let mut misspelt = braced.filter(|word| !PLACEHOLDERS.contains(word) && !word.contains(['{', '$']));
     if let Some(meant) = misspelt.find_map(|word| key_meant(word, PLACEHOLDERS)) {
-        return Err(node.fault(format!("username has an unknown placeholder; did you mean ${{{meant}}}?")));
+        return Err(node.error(format!("username has an unknown placeholder; did you mean ${{{meant}}}?")));
     }
     let is_bare =
         |word: &&str| [format!("${word}"), format!(":{{{word}}}")].iter().any(|form| name.contains(form));
     if let Some(meant) = PLACEHOLDERS.into_iter().find(is_bare) {
         warnings
-            .push(node.fault(format!("username has {meant} as plain text: the placeholder is ${{{meant}}}")));
+            .push(node.error(format!("username has {meant} as plain text: the placeholder is ${{{meant}}}")));
     }
     let session = ["{{SessionName}}", "{{SessionNameRaw}}"].iter().filter_map(|mark| name.find(mark)).min();
     if session.is_some_and(|at| !name[..at].contains(':')) {
         return Err(
-            node.fault("EKS needs a colon somewhere before the session's name, as in dev:${SessionName}")
+            node.error("EKS needs a colon somewhere before the session's name, as in dev:${SessionName}")
         );
     }
     Ok(Some(name))
@@ -61,7 +62,8 @@ fn expand(mut typed: &str) -> Option<String> {
     Some(name + typed)
 }
 
-/// How a document spells `name`: with `${…}` if that reads back the same, so that any tool can store it.
+/// Returns `name` as a document writes it. Placeholders become `${…}`, which any tool can store in SSM,
+/// unless that would read back differently.
 pub fn spell(name: &str) -> String {
     let escaped = name.replace("${", "$${");
     let respell =

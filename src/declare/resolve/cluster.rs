@@ -1,4 +1,4 @@
-//! What a cluster's documents say of its access entries.
+//! Resolves a cluster's documents into a declaration for each access entry.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,16 +10,17 @@ use crate::declare::parse::entry::Entry;
 use crate::declare::parse::{settings, tags};
 use crate::model::{Declaration, Kind, Mode, Origin, Presence, Principal, Tags, Undeclared};
 
-/// The default is a cluster with no document, whose entries only their tags declare.
+/// The access entries that a cluster's documents declare. The default value is a cluster with no documents,
+/// where only an entry's own tags can declare it.
 #[derive(Debug, Clone)]
 pub struct ClusterDeclaration {
     pub undeclared: Undeclared,
-    /// Who said `delete`, and in which mode.
+    /// The document that set `undeclared: delete`, and its mode.
     pub undeclared_origin: Option<Origin>,
     /// A digest of the documents that apply.
     pub revision: String,
     pub warnings: Vec<String>,
-    /// By principal, each document that lists it and where, strongest first.
+    /// For each principal ARN, the documents that list it and its index in each, highest rank first.
     listings: BTreeMap<String, Vec<(Arc<Document>, usize)>>,
 }
 
@@ -54,12 +55,14 @@ impl ClusterDeclaration {
         }
 
         let mut stated: Vec<_> = documents.iter().filter_map(|d| Some((&d.layer, d.undeclared?))).collect();
-        // Deleting takes the leave of every document that asks for it.
+        // Sort report mode first: entries are deleted only if every document that asks for it is enforced.
         stated.sort_by_key(|(layer, _)| layer.mode == Mode::Enforce);
         if let Some(&(first, undeclared)) = stated.first() {
             if let Some((other, _)) = stated.iter().find(|(_, other)| *other != undeclared) {
                 let (first, other) = (&first.source, &other.source);
-                cluster.warnings.push(format!("{first} and {other} differ on undeclared, so it is report"));
+                cluster.warnings.push(format!(
+                    "{first} and {other} differ on undeclared, so undrift uses `undeclared: report`"
+                ));
             } else {
                 cluster.undeclared = undeclared;
                 cluster.undeclared_origin = (undeclared == Undeclared::Delete).then(|| first.origin(None));
@@ -68,22 +71,23 @@ impl ClusterDeclaration {
         cluster
     }
 
-    /// Every principal ARN that a document lists, those kept absent too.
+    /// Returns every principal ARN that a document lists, including those with `state: absent`.
     pub fn principals(&self) -> impl Iterator<Item = &str> {
         self.listings.keys().map(String::as_str)
     }
 
-    /// Whether a document lists this very ARN.
+    /// Whether a document lists exactly this ARN.
     pub fn lists(&self, principal: &str) -> bool {
         self.listings.contains_key(principal)
     }
 
-    /// The entry as each document has it, strongest first.
+    /// Returns each document's version of the entry, highest rank first.
     pub(in crate::declare) fn listings(&self, principal: &str) -> impl Iterator<Item = &Entry> {
         self.listings.get(principal).into_iter().flatten().map(|(document, index)| &document.entries[*index])
     }
 
-    /// `tags` are the live entry's. They count only if no document lists it.
+    /// Resolves one access entry. `tags` are the live entry's tags, which declare it only if no document
+    /// lists it.
     pub fn entry(&self, principal: &str, tags: &Tags, trust_tags: bool) -> Declaration {
         let entries: Vec<&Entry> = self.listings(principal).collect();
         let Some(first) = entries.first() else {
@@ -110,13 +114,14 @@ impl ClusterDeclaration {
     }
 }
 
-/// The entry of the strongest documents, with a conflict on whatever they disagree about.
+/// Builds the declaration from `equals`, the highest-ranked listings, and marks a conflict wherever they
+/// disagree. `weaker` is used only to record the values that were overridden.
 fn whole(equals: &[&Entry], weaker: &[&Entry]) -> Declaration {
     let first = equals[0];
     let rival = |differs: &dyn Fn(&Entry) -> bool| {
         equals.iter().find(|entry| differs(entry)).map(|entry| &entry.layer)
     };
-    let unlike = rival(&|other| other.makings() != first.makings());
+    let unlike = rival(&|other| other.creation_values() != first.creation_values());
     let presence =
         Presence { present: first.present, expires: first.expires, origin: first.layer.origin(unlike) };
     let mut declaration =

@@ -1,4 +1,4 @@
-//! A set of documents, and the declarations that come of it.
+//! Holds parsed documents, and resolves a resource's declaration from them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -20,8 +20,8 @@ pub struct DocumentError {
 }
 
 impl DocumentError {
-    pub(in crate::declare) fn new(name: &str, fault: ParseError) -> Self {
-        Self { name: name.into(), line: fault.line, message: fault.message }
+    pub(in crate::declare) fn new(name: &str, error: ParseError) -> Self {
+        Self { name: name.into(), line: error.line, message: error.message }
     }
 }
 
@@ -33,14 +33,14 @@ impl fmt::Display for DocumentError {
 }
 
 struct Parameter {
-    /// Of its name and its text.
+    /// A digest of the parameter's name and text.
     digest: String,
-    /// As a file holds it.
+    /// The text in file form, with braces unescaped.
     text: String,
     document: Result<Arc<Document>, DocumentError>,
 }
 
-/// Without the text, which may hold user data.
+/// Omits the text, which may hold user data.
 impl fmt::Debug for Parameter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.document.fmt(f)
@@ -59,7 +59,7 @@ pub struct Documents {
 }
 
 impl Documents {
-    /// Adds or replaces a document, given as SSM stores it. A name that is no [`Place`] is skipped.
+    /// Adds or replaces a document, given in stored form. Does nothing if the name is not a [`Place`].
     pub fn insert(&mut self, prefix: &str, parameter_name: &str, text: &str) {
         let Some(place) = Place::of(prefix, parameter_name) else { return };
         let unescaped = from_stored(text);
@@ -67,13 +67,14 @@ impl Documents {
             digest: digest(format!("{parameter_name}\n{text}")),
             document: Document::parse(parameter_name, &place, &unescaped)
                 .map(Arc::new)
-                .map_err(|fault| DocumentError::new(parameter_name, fault)),
+                .map_err(|error| DocumentError::new(parameter_name, error)),
             text: unescaped,
         };
         self.put(place, parameter_name, parameter, || Selector::of(text));
     }
 
-    /// Adds a document whose text cannot be had, as a broken one. If it is shared, it may apply to anything.
+    /// Records a document that could not be read as broken. If it is shared, it is assumed to apply to every
+    /// resource.
     pub fn insert_unreadable(&mut self, prefix: &str, parameter_name: &str, message: &str) {
         let Some(place) = Place::of(prefix, parameter_name) else { return };
         let error = DocumentError { name: parameter_name.into(), line: None, message: message.into() };
@@ -98,8 +99,8 @@ impl Documents {
                 self.clusters.entry(cluster).or_default().insert(parameter_name.into(), Arc::new(parameter));
             }
             Place::Shared => {
-                let sound = parameter.document.as_ref().ok().and_then(|document| document.selector.clone());
-                let selector = sound.unwrap_or_else(if_broken);
+                let valid = parameter.document.as_ref().ok().and_then(|document| document.selector.clone());
+                let selector = valid.unwrap_or_else(if_broken);
                 self.shared.insert(parameter_name.into(), Arc::new((selector, parameter)));
             }
         }
@@ -130,21 +131,21 @@ impl Documents {
         self.all().filter_map(|parameter| parameter.document.as_ref().err())
     }
 
-    /// What is valid in the sound documents, and may still be a mistake.
+    /// Returns the warnings of the valid documents: text that parses but may be a mistake.
     pub fn warnings(&self) -> impl Iterator<Item = DocumentError> {
-        let sound = self.all().filter_map(|parameter| parameter.document.as_ref().ok());
-        sound.flat_map(|document| {
+        let valid = self.all().filter_map(|parameter| parameter.document.as_ref().ok());
+        valid.flat_map(|document| {
             let name = document.layer.source.to_string();
-            document.warnings().into_iter().map(move |fault| DocumentError::new(&name, fault))
+            document.warnings().into_iter().map(move |error| DocumentError::new(&name, error))
         })
     }
 
-    /// Layers an instance's tags, the shared documents that select it, and its own.
-    /// It fails if a broken document could apply.
+    /// Resolves an instance's declaration from its tags, the shared documents that select it, and its own
+    /// document. Fails if a broken document could apply to it.
     pub fn instance(&self, id: &str, tags: &Tags, trust_tags: bool) -> Result<Declaration, DocumentError> {
         let own = self.instances.get(id).map(Arc::as_ref);
         let applying = own.into_iter().chain(self.shared(|selector| selector.selects_instance(id, tags)));
-        let applying = sound(applying)?;
+        let applying = valid(applying)?;
         let layers = applying.iter().map(|document| &document.layer).collect();
         let mut declaration = layers::resolve(layers, tags, Kind::Instance, trust_tags);
         declaration.warnings.extend(applying.iter().filter_map(|document| {
@@ -163,11 +164,12 @@ impl Documents {
         Ok(declaration)
     }
 
-    /// `None` if no document applies to the cluster. It fails if a broken one could.
+    /// Resolves a cluster's declaration. Returns `None` if no document applies, and fails if a broken
+    /// document could apply.
     pub fn cluster(&self, name: &str) -> Result<Option<ClusterDeclaration>, DocumentError> {
         let own = self.clusters.get(name).into_iter().flat_map(BTreeMap::values).map(Arc::as_ref);
         let applying: Vec<_> = own.chain(self.shared(|selector| selector.selects_cluster(name))).collect();
-        let documents = sound(applying.iter().copied())?;
+        let documents = valid(applying.iter().copied())?;
         Ok((!documents.is_empty()).then(|| ClusterDeclaration::new(&documents, joint_digest(applying))))
     }
 
@@ -181,7 +183,7 @@ impl Documents {
         self.instances.keys().map(String::as_str)
     }
 
-    /// The text of a resource's own document, as a file holds it.
+    /// Returns the text of a resource's own document, in file form.
     pub(in crate::declare) fn text(&self, place: &Place, name: &str) -> Option<&str> {
         let parameter = match place {
             Place::Instance(id) => self.instances.get(id),
@@ -191,7 +193,7 @@ impl Documents {
         Some(&parameter?.text)
     }
 
-    /// Only the documents that can bear on one instance or cluster.
+    /// Returns a copy with only the documents that could apply to one instance or cluster.
     pub(in crate::declare) fn around(&self, place: &Place) -> Self {
         let mut few = Self { shared: self.shared.clone(), ..Self::default() };
         match place {
@@ -216,7 +218,7 @@ impl Documents {
     }
 }
 
-fn sound<'a>(
+fn valid<'a>(
     parameters: impl Iterator<Item = &'a Parameter>,
 ) -> Result<Vec<&'a Arc<Document>>, DocumentError> {
     parameters.map(|parameter| parameter.document.as_ref().map_err(Clone::clone)).collect()

@@ -1,4 +1,4 @@
-//! Lays tags and documents over one another, into one declaration.
+//! Merges layers into one declaration. A layer is what one document or one tag declares.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,11 +12,11 @@ use crate::model::{
     Value,
 };
 
-/// Weakest first.
+/// A layer's precedence, lowest first: tags, shared documents, then the resource's own document.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     Tag,
-    /// With its priority.
+    /// Holds the document's `priority`.
     Shared(i32),
     Own,
 }
@@ -33,19 +33,20 @@ impl Ownership {
     }
 }
 
-/// Whether a collection is written as a list, and so declared whole, where a map merges by key.
+/// Whether the collection is written as a list. A list is declared as a whole, while maps merge by key.
 pub fn is_list(field: Field) -> bool {
     matches!(field.row().shape, Shape::Set | Shape::Policies)
 }
 
-/// What one document or one tag says of one resource.
+/// What one document or one tag declares for one resource.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Layer {
     pub source: Source,
     pub rank: Rank,
     pub mode: Mode,
     pub values: BTreeMap<Path, Option<Value>>,
-    /// Those that it declares as such, if only as empty. A tag that sets one member does not.
+    /// The collections that the layer declares as a whole, even as empty. A tag that sets a single member
+    /// does not add its collection here.
     pub collections: BTreeSet<Field>,
     pub ownership: BTreeMap<Field, Ownership>,
     pub required_tags: BTreeSet<String>,
@@ -53,8 +54,8 @@ pub struct Layer {
     pub restart: Option<Restart>,
     pub bootstrap: Option<SignedDuration>,
     pub warnings: Vec<String>,
-    /// What may be a slip, and may as well be meant. Only the CLI shows these.
-    pub possible_slips: Vec<ParseError>,
+    /// Warnings about text that may be a typing mistake or may be intended. Only the CLI shows these.
+    pub possible_mistakes: Vec<ParseError>,
 }
 
 impl Layer {
@@ -71,7 +72,7 @@ impl Layer {
             restart: None,
             bootstrap: None,
             warnings: Vec::new(),
-            possible_slips: Vec::new(),
+            possible_mistakes: Vec::new(),
         }
     }
 
@@ -88,13 +89,14 @@ impl Layer {
         Origin { source: self.source.clone(), mode: self.mode, doubt }
     }
 
-    /// Sorts the strongest first. Of equals that agree, one that enforces is enough.
+    /// Returns a key that sorts the highest rank first. Within a rank, `enforce` sorts before `report`, so a
+    /// value that two layers agree on is enforced if either enforces it.
     pub fn precedence(&self) -> impl Ord + use<> {
         (std::cmp::Reverse(self.rank), self.mode == Mode::Report)
     }
 }
 
-/// The declaration of a resource that has these documents and these tags.
+/// Resolves a resource's declaration from the documents that apply to it and its own tags.
 pub fn resolve(mut documents: Vec<&Layer>, tags: &Tags, kind: Kind, trust_tags: bool) -> Declaration {
     documents.sort_by_key(|layer| layer.precedence());
     let mut declaration = merge(&documents, kind);
@@ -111,7 +113,7 @@ pub fn resolve(mut documents: Vec<&Layer>, tags: &Tags, kind: Kind, trust_tags: 
     declaration
 }
 
-/// Merges layers that are sorted strongest first.
+/// Merges `layers`, which must be sorted by [`Layer::precedence`].
 pub fn merge(layers: &[&Layer], kind: Kind) -> Declaration {
     let mut declaration = Declaration::default();
     let mut ranks: BTreeMap<&Path, Rank> = BTreeMap::new();
@@ -139,9 +141,11 @@ pub fn merge(layers: &[&Layer], kind: Kind) -> Declaration {
             merge_set(layers, field, &mut declaration);
         }
         // No instance can be without a security group, so an empty list never removes any.
-        let is_void =
+        let is_empty =
             field == Field::SecurityGroups && !declaration.values.keys().any(|path| path.field == field);
-        declaration.exact.extend(exactness(layers, field).filter(|_| !is_void).map(|origin| (field, origin)));
+        declaration
+            .exact
+            .extend(exactness(layers, field).filter(|_| !is_empty).map(|origin| (field, origin)));
     }
     declaration
 }
@@ -154,21 +158,22 @@ pub fn agree(field: Field, one: &Option<Value>, other: &Option<Value>) -> bool {
     field.is_same(one.as_ref(), other.as_ref())
 }
 
-/// The strongest of the layers that state something, with what each states.
+/// Returns the highest-ranked layers for which `stated` gives a value, each with that value.
 fn strongest<'a, T>(layers: &[&'a Layer], stated: impl Fn(&'a Layer) -> Option<T>) -> Vec<(&'a Layer, T)> {
     let mut stating = layers.iter().filter_map(|layer| Some((*layer, stated(layer)?))).peekable();
     let rank = stating.peek().map(|(layer, _)| layer.rank);
     stating.take_while(|(layer, _)| Some(layer.rank) == rank).collect()
 }
 
-/// The strongest layers that state the ownership of `field`: one for exact, and one for additive.
+/// Of the highest-ranked layers that set the `ownership` of `field`, returns the first that says `exact` and
+/// the first that says `additive`. If both are present, they conflict.
 pub fn owners<'a>(layers: &[&'a Layer], field: Field) -> (Option<&'a Layer>, Option<&'a Layer>) {
     let stated = strongest(layers, |layer| layer.ownership.get(&field));
     let saying = |ownership| stated.iter().find(|(_, stated)| **stated == ownership).map(|(layer, _)| *layer);
     (saying(Ownership::Exact), saying(Ownership::Additive))
 }
 
-/// A list replaces the weaker ones, or joins them where it is additive.
+/// Merges a list field. A list replaces lower-ranked lists, or is added to them if it is `additive`.
 fn merge_set(mut layers: &[&Layer], field: Field, declaration: &mut Declaration) {
     while let Some(first) = layers.iter().find(|layer| layer.declares(field)) {
         let from_here = &layers[layers.partition_point(|layer| layer.rank > first.rank)..];
@@ -192,7 +197,7 @@ fn merge_set(mut layers: &[&Layer], field: Field, declaration: &mut Declaration)
     }
 }
 
-/// Who makes a collection exact, if anyone does.
+/// Returns the origin that makes the collection `exact`, or `None` if undeclared members may stay.
 fn exactness(layers: &[&Layer], field: Field) -> Option<Origin> {
     let declaring = strongest(layers, |layer| layer.collections.contains(&field).then_some(()));
     let (list, ()) = *declaring.first()?;
@@ -206,7 +211,7 @@ fn exactness(layers: &[&Layer], field: Field) -> Option<Origin> {
         let differing = lists.find(|other| !other.members(field).eq(list.members(field)));
         exact.filter(|layer| layer.rank > list.rank).unwrap_or(list).origin(additive.or(differing))
     };
-    // A collection that is only being tried out must not remove what it lacks.
+    // A collection declared in report mode must not cause undeclared members to be removed.
     if list.mode == Mode::Report {
         origin.mode = Mode::Report;
     }
@@ -217,7 +222,10 @@ fn restart(layers: &[&Layer], warnings: &mut Vec<String>) -> Restart {
     let stated = strongest(layers, |layer| layer.restart.as_ref());
     let Some(&(first, restart)) = stated.first() else { return Restart::Never };
     if let Some((other, _)) = stated.iter().find(|(_, other)| *other != restart) {
-        warnings.push(format!("{} and {} differ on restart, so it is never", first.source, other.source));
+        warnings.push(format!(
+            "{} and {} differ on restart, so undrift uses `restart: never`",
+            first.source, other.source
+        ));
         return Restart::Never;
     }
     if first.mode == Mode::Enforce { restart.clone() } else { Restart::Never }
@@ -230,7 +238,7 @@ fn bootstrap(layers: &[&Layer], warnings: &mut Vec<String>) -> SignedDuration {
     };
     if let Some((other, _)) = stated.iter().find(|(_, other)| *other != window) {
         warnings.push(format!(
-            "{} and {} differ on bootstrap, so the longer counts",
+            "{} and {} differ on bootstrap, so undrift uses the longer time",
             longest.source, other.source
         ));
     }

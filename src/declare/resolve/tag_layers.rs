@@ -1,17 +1,19 @@
-//! Adds what tags declare, where the documents leave room for it. Their settings reach only that.
+//! Adds what `undrift:` tags declare, wherever no document overrides it. Settings in tags, such as
+//! `undrift:mode`, affect only what the tags declare.
 
 use std::collections::BTreeSet;
 
 use super::layers::{Layer, agree, declared, is_list, merge, owners};
 use crate::model::{Declaration, Doubt, Field, Kind, Origin, Path, Pattern, Source, printable};
 
-/// `declaration` is what `documents` say, and they are sorted strongest first.
+/// Adds the `tags` layers to `declaration`, which is the merge of `documents` (highest rank first).
 pub fn add(declaration: &mut Declaration, documents: &[&Layer], tags: &[Layer], kind: Kind, trusted: bool) {
     let from_tags = merge(&Vec::from_iter(tags), kind);
     let mut addition = Addition { declaration, documents, trusted, warnings: BTreeSet::new() };
     addition.add_values(&from_tags);
     addition.add_required_tags(&from_tags);
-    // After those two, for which only a document's exactness closes a collection.
+    // This must come after values and required tags: only a document's `exact`, never a tag's, may stop those
+    // from being added.
     addition.add_exactness(&from_tags);
     tags.iter().for_each(|tag| addition.warn_of_settings(tag));
     addition.declaration.warnings.extend(addition.warnings);
@@ -33,7 +35,7 @@ impl<'a> Addition<'a> {
         self.documents.iter().find(|layer| layer.declares(field)).map(|layer| &layer.source)
     }
 
-    /// The document that leaves tags no room for further members.
+    /// Returns the document that stops tags from adding members to this collection, if there is one.
     fn closed_by(&self, field: Field) -> Option<&'a Source> {
         let is_exact = self.declaration.exact.contains_key(&field);
         let is_closed = if is_list(field) { is_exact || !self.trusted } else { is_exact && !self.trusted };
@@ -73,7 +75,8 @@ impl<'a> Addition<'a> {
         }
     }
 
-    /// Makes exact the collections that the documents leave alone, less what tags ignore in them.
+    /// Applies `exact` ownership from tags to the collections that no document declares, along with the
+    /// `undrift:ignore` patterns inside those collections.
     fn add_exactness(&mut self, from_tags: &Declaration) {
         for (&field, origin) in &from_tags.exact {
             let (_, additive) = owners(self.documents, field);
@@ -100,7 +103,7 @@ impl<'a> Addition<'a> {
             return;
         }
         if !self.trusted {
-            self.warnings.insert(format!("{} counts only where the stack sets TrustTags", tag.source));
+            self.warnings.insert(format!("{} has no effect unless the stack sets TrustTags", tag.source));
         } else if let Some(document) = self.documents.iter().find(|layer| layer.restart.is_some()) {
             self.warnings
                 .extend((document.restart != tag.restart).then(|| loses(&tag.source, &document.source)));

@@ -1,28 +1,29 @@
-//! Plain values out of the tree, as forgiving as is safe. `name` is the key that an error speaks of.
+//! Reads typed values from YAML nodes, accepting every unambiguous spelling. Throughout, `name` is the key to
+//! mention in an error.
 
 use std::ops::RangeInclusive;
 
 use saphyr_parser::ScalarStyle;
 
-use super::slips::is_run_together;
+use super::mistakes::is_run_together;
 use super::yaml::{Content, Node, ParseError, Parsed, Written};
 use crate::model::{is_invisible, key_meant, printable};
 
 impl Node {
-    /// A value that comes from no document, such as a tag's.
+    /// Makes a node for text that is not from a document, such as a tag's value.
     pub fn of(text: &str) -> Self {
         Self { content: Content::Text(text.into()), ..Self::default() }
     }
 
-    /// A name that was typed with no quotes around it, as in a tag's key or a list in its value.
+    /// Makes a node for an unquoted name, such as part of a tag's key or a list item in a tag's value.
     pub fn unquoted(text: &str) -> Self {
         let written = Written { style: Some(ScalarStyle::Plain), text: text.into(), ..Written::default() };
         Self { written, ..Self::of(text) }
     }
 
-    /// A part of its text, as a value at the same place.
+    /// Makes a node for a substring of this node's text, on the same line.
     pub fn part(&self, text: &str) -> Self {
-        Self { line: self.line, discreet: self.discreet, ..Self::unquoted(text) }
+        Self { line: self.line, sensitive: self.sensitive, ..Self::unquoted(text) }
     }
 
     /// The same value without white space at its ends.
@@ -31,7 +32,7 @@ impl Node {
         Self { content: Content::Text(self.as_str().trim().into()), written, ..self.clone() }
     }
 
-    /// Its text, or nothing if it has none.
+    /// Returns the node's text, or `""` for a null, a list or a map.
     pub fn as_str(&self) -> &str {
         match &self.content {
             Content::Text(text) => text,
@@ -47,14 +48,14 @@ impl Node {
         matches!(self.content, Content::Map(_))
     }
 
-    /// How an error may speak of it.
+    /// Describes the node for an error message, without revealing user data.
     pub fn shown(&self) -> String {
         match &self.content {
             Content::Blank => "blank".into(),
             Content::Null => "null".into(),
             Content::List(_) => "a list".into(),
             Content::Map(_) => "a map".into(),
-            Content::Text(_) if self.discreet => "(not shown, as it may be user data)".into(),
+            Content::Text(_) if self.sensitive => "(not shown, as it may be user data)".into(),
             Content::Text(text) => match text.char_indices().nth(120) {
                 Some((end, _)) => format!("\"{}…\"", visible(&text[..end])),
                 None => format!("\"{}\"", visible(text)),
@@ -63,7 +64,7 @@ impl Node {
     }
 
     pub fn expected(&self, name: &str, what: &str) -> ParseError {
-        self.fault(format!("{name} is {}, but must be {what}{}", self.shown(), self.likely_cause()))
+        self.error(format!("{name} is {}, but must be {what}{}", self.shown(), self.likely_cause()))
     }
 
     pub fn get(&self, name: &str) -> Option<&Self> {
@@ -80,7 +81,7 @@ impl Node {
         self.get(name).map(|value| read(value, name)).transpose()
     }
 
-    /// A list's items. One value is a list of one, and null is a list of none.
+    /// Returns a list's items. A single value counts as a list of one, and null as an empty list.
     pub fn items(&self) -> &[Self] {
         match &self.content {
             Content::List(items) => items,
@@ -89,22 +90,23 @@ impl Node {
         }
     }
 
-    /// The items of a list of names. One value with any of `separators` in it may be meant as several.
+    /// Like [`Self::items`], but fails on a single value that contains one of `separators`, such as `a, b`,
+    /// because it may be meant as several names.
     pub fn names(&self, name: &str, separators: &[char]) -> Parsed<&[Self]> {
         if self.as_str().contains(separators) {
             let advice = r#"write [a, b] for several, or ["a, b"] for one"#;
             let (shown, cause) = (self.shown(), self.likely_cause());
-            return Err(self.fault(format!("{name} is {shown}, which may be a list: {advice}{cause}")));
+            return Err(self.error(format!("{name} is {shown}, which may be a list: {advice}{cause}")));
         }
         Ok(self.items())
     }
 
-    /// A map's keys and values. Null is a map of none.
+    /// Returns a map's keys and values. Null counts as an empty map.
     pub fn pairs(&self, name: &str) -> Parsed<&[(Self, Self)]> {
         match &self.content {
             Content::Map(pairs) => Ok(pairs),
             Content::Blank | Content::Null => Ok(&[]),
-            // Text in a map's place may be a whole script, so it is not quoted.
+            // Do not quote the text in the error: it may be a whole user data script.
             _ => {
                 let mut advice = self.likely_cause();
                 if advice.is_empty() && (is_run_together(self.as_str()) || self.as_str().is_empty()) {
@@ -112,7 +114,7 @@ impl Node {
                         ": write each as `key: value`, with a space after the colon and no dash before it"
                             .into();
                 }
-                Err(self.fault(format!("{name} must be a map of keys and values{advice}")))
+                Err(self.error(format!("{name} must be a map of keys and values{advice}")))
             }
         }
     }
@@ -128,16 +130,16 @@ impl Node {
     pub fn unknown_key(&self, parent: &str, known: &[&str]) -> ParseError {
         let cause = self.likely_cause();
         if !cause.is_empty() {
-            return self.fault(format!("{parent} has an unknown key {}{cause}", self.shown()));
+            return self.error(format!("{parent} has an unknown key {}{cause}", self.shown()));
         }
         let advice = match key_meant(self.as_str(), known.iter().copied()) {
             Some(name) => format!("did you mean {name}?"),
             None => format!("it takes {}", known.join(", ")),
         };
-        self.fault(format!("{parent} has an unknown key {}; {advice}", self.shown()))
+        self.error(format!("{parent} has an unknown key {}; {advice}", self.shown()))
     }
 
-    /// Text that may be empty. Numbers and dates are text, as typed.
+    /// Returns the text, which may be empty. Numbers and dates are returned as typed.
     pub fn text(&self, name: &str) -> Parsed<&str> {
         match &self.content {
             Content::Text(text) => Ok(text),
@@ -147,16 +149,17 @@ impl Node {
 
     pub fn filled_text(&self, name: &str) -> Parsed<&str> {
         match self.text(name)? {
-            "" => Err(self.fault(format!("{name} is empty: give it a value, or leave it out"))),
+            "" => Err(self.error(format!("{name} is empty: give it a value, or leave it out"))),
             text => Ok(text),
         }
     }
 
-    /// `None` for a null, which removes something, and so must be written out.
+    /// Returns `None` for an explicit `null`. A blank value is an error: null removes something from the
+    /// resource, so it must be written out.
     pub fn unless_null(&self, name: &str) -> Parsed<Option<&Self>> {
         match self.content {
             Content::Blank => {
-                Err(self.fault(format!("{name} is blank: give it a value, or null if it must be absent")))
+                Err(self.error(format!("{name} is blank: give it a value, or null if it must be absent")))
             }
             Content::Null => Ok(None),
             _ => Ok(Some(self)),
@@ -177,7 +180,7 @@ impl Node {
         })
     }
 
-    /// What the chosen one of `words` means, typed in any letter case.
+    /// Looks the text up in `words`, ignoring letter case, and returns the matching value.
     pub fn word<T: Clone>(&self, name: &str, words: &[(&'static str, T)]) -> Parsed<T> {
         let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(self.as_str().trim()));
         found.map(|(_, meaning)| meaning.clone()).ok_or_else(|| {
@@ -186,7 +189,7 @@ impl Node {
     }
 }
 
-/// `text` with an escape for each character that would not show.
+/// Returns `text` with invisible characters escaped.
 fn visible(text: &str) -> String {
     let shown = |c: char| if is_invisible(c) { c.escape_unicode().to_string() } else { c.into() };
     printable(text).chars().map(shown).collect()

@@ -1,10 +1,11 @@
-//! A document's text as Parameter Store holds it, which refuses any value with `{{…}}` in it.
+//! Escapes and unescapes a document's text, because Parameter Store refuses any value containing `{{…}}`.
 
-/// Ends an escaped value. At the end, it leaves every line with the number that it has in the file.
+/// Marks a value as escaped. It goes last so that line numbers match the file's.
 const MARK: &str = "\n# undrift: braces escaped, v1";
 
-/// The value to put in a parameter. Text with no `{{` is stored as it is. Otherwise a backslash goes
-/// after each `{` that a `{` or a backslash follows, and a last line says so.
+/// Returns the value to store in a parameter. Text without `{{` is unchanged. Otherwise a backslash is
+/// inserted after each `{` that is followed by `{` or a backslash, and a marker line is appended. For
+/// example, `{{x}}` becomes `{\{x}}`.
 pub fn to_stored(text: &str) -> String {
     if !text.contains("{{") && !text.contains(MARK) {
         return text.into();
@@ -19,7 +20,7 @@ pub fn to_stored(text: &str) -> String {
     stored + MARK
 }
 
-/// The very text that [`to_stored`] was given. What another tool stored is returned as it stands.
+/// Reverses [`to_stored`] exactly. A value without the marker, such as one from another tool, is unchanged.
 pub fn from_stored(stored: &str) -> String {
     // Someone may have added lines below the mark in the console.
     match stored.rsplit_once(MARK) {

@@ -1,4 +1,4 @@
-//! YAML, and so JSON, as a tree that keeps each value's place and its text as typed.
+//! Parses YAML or JSON into a tree that keeps each value's position and its text as typed.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -6,16 +6,16 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput, Tag};
 
-use super::slips;
+use super::mistakes;
 
 /// Eight times what an advanced parameter holds.
 const MAX_BYTES: usize = 64 * 1024;
 /// The deepest real document has seven levels.
 const MAX_DEPTH: usize = 16;
-/// Of what all aliases together stand for, counting each value as its text and one byte more.
+/// Limits the total size of expanded aliases. Each value counts as its length plus one byte.
 const MAX_ALIASED_BYTES: usize = 64 * 1024;
 
-/// What is wrong with a document, before it is known by which name.
+/// An error in a document's text. The caller adds the document's name.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ParseError {
     pub line: Option<usize>,
@@ -38,21 +38,22 @@ impl ParseError {
 pub struct Node {
     pub content: Content,
     pub line: usize,
-    /// In bytes of the text, with its anchor and without a comment that follows.
+    /// The node's byte range in the text, including its anchor and excluding a trailing comment.
     pub span: Range<usize>,
-    /// A collection in brackets or braces.
+    /// Whether this is a collection written in brackets or braces.
     pub flow: bool,
     pub sharing: Sharing,
-    /// It follows user data, and with one slip of the indentation is user data: never quote it.
-    pub discreet: bool,
+    /// Whether errors must not quote this node. It comes after user data in the text, so an indentation
+    /// mistake could have made it out of part of the script.
+    pub sensitive: bool,
     pub written: Written,
 }
 
-/// How a scalar was written, by which [`slips`] tells a mistake from an odd name.
+/// How a scalar was written. [`mistakes`] uses this to tell a mistake from an unusual name.
 #[derive(Debug, Clone, Default)]
 pub struct Written {
     pub style: Option<ScalarStyle>,
-    /// With its quotes, escapes and line breaks.
+    /// The source text, including quotes, escapes and line breaks.
     pub text: Rc<str>,
     pub column: usize,
     pub starts_line: bool,
@@ -84,11 +85,11 @@ pub enum Sharing {
 }
 
 impl Node {
-    pub fn fault(&self, message: impl Into<String>) -> ParseError {
+    pub fn error(&self, message: impl Into<String>) -> ParseError {
         ParseError::at(self.line, message)
     }
 
-    /// Its size as [`MAX_ALIASED_BYTES`] counts it, and its depth.
+    /// Returns the node's size, as [`MAX_ALIASED_BYTES`] counts it, and its depth.
     fn measure(&self) -> (usize, usize) {
         let add = |(size, depth): (usize, usize), node: &Self| {
             let (its_size, its_depth) = node.measure();
@@ -108,7 +109,7 @@ pub fn mark_length(text: &str) -> usize {
     text.len() - text.trim_start_matches('\u{feff}').len()
 }
 
-/// Where the text goes on after `at`, past white space and comments.
+/// Returns the offset of the first character from `at` on that is not white space or a comment.
 pub fn next_token(text: &str, at: usize) -> usize {
     let mut rest = text[at..].trim_start();
     while rest.starts_with('#') {
@@ -121,7 +122,7 @@ pub fn is_json(text: &str) -> bool {
     serde_json::from_str::<serde::de::IgnoredAny>(&text[mark_length(text)..]).is_ok()
 }
 
-/// The one document in `text`. With none, the node is [`Content::Blank`].
+/// Parses the single YAML document in `text`. Empty text gives [`Content::Blank`].
 pub fn parse(text: &str) -> Parsed<Node> {
     if text.len() > MAX_BYTES {
         return Err(ParseError::new(format!(
@@ -129,7 +130,7 @@ pub fn parse(text: &str) -> Parsed<Node> {
             text.len()
         )));
     }
-    // The scanner takes a NUL for the end, and would drop the rest in silence.
+    // The scanner treats NUL as the end of input, and would silently drop the rest.
     if let Some(at) = text.find('\0') {
         let line = 1 + text[..at].matches('\n').count();
         return Err(ParseError::at(line, "it has a NUL character: save it as UTF-8 text"));
@@ -138,7 +139,7 @@ pub fn parse(text: &str) -> Parsed<Node> {
     let lowercase = text.to_ascii_lowercase();
     let user_data =
         ["userdata", "user_data", "user-data"].iter().filter_map(|word| lowercase.find(word)).min();
-    // An alias can make user data of what was anchored above it.
+    // User data may be an alias, so anything from the first anchor on could be user data too.
     let user_data = user_data.map(|at| text[..at].find('&').unwrap_or(at));
     let mut loader = Loader {
         text,
@@ -147,7 +148,7 @@ pub fn parse(text: &str) -> Parsed<Node> {
         events: Parser::new_from_str(&source),
         anchors: HashMap::new(),
         aliased: 0,
-        sound_until: 1,
+        valid_until: 1,
     };
     let mut root = Node { line: 1, ..Node::default() };
     loop {
@@ -170,8 +171,8 @@ pub fn parse(text: &str) -> Parsed<Node> {
     }
 }
 
-/// `text` as the scanner needs it, and for each of its characters the byte of `text` that it came
-/// from. JSON differs from YAML in allowing tabs anywhere, and in escaping by surrogate pairs.
+/// Rewrites JSON so that the YAML scanner accepts it: JSON allows tabs anywhere, and escapes with surrogate
+/// pairs. Returns the new text and, for each of its characters, the byte offset in `text`.
 fn as_yaml(text: &str) -> (String, Vec<usize>) {
     let json = is_json(text);
     let (mut source, mut offsets) = (String::new(), Vec::new());
@@ -201,35 +202,36 @@ fn surrogate_pair(text: &str) -> Option<String> {
 struct Loader<'a> {
     text: &'a str,
     offsets: Vec<usize>,
-    /// From where on the text may be user data.
+    /// The byte offset from which the text may be user data.
     user_data: usize,
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     aliased: usize,
-    /// The line before which the parser found nothing wrong.
-    sound_until: usize,
+    /// The parser found nothing wrong before this line.
+    valid_until: usize,
 }
 
 impl<'a> Loader<'a> {
     fn next(&mut self) -> Parsed<(Event<'a>, Span)> {
         let next = self.events.next_event().unwrap_or(Ok((Event::StreamEnd, Span::default())));
-        let (event, span) = next.map_err(|error| self.syntax_fault(&error))?;
-        self.sound_until = match event {
+        let (event, span) = next.map_err(|error| self.syntax_error(&error))?;
+        self.valid_until = match event {
             Event::Scalar(_, ScalarStyle::Literal | ScalarStyle::Folded, ..) => span.end.line(),
             Event::Scalar(..) => span.start.line(),
-            _ => self.sound_until,
+            _ => self.valid_until,
         };
         Ok((event, span))
     }
 
-    /// The parser often stumbles a line or two after a slip, so the lines since its last value are searched.
-    fn syntax_fault(&self, error: &ScanError) -> ParseError {
+    /// Builds the error for invalid YAML. The parser often fails a line or two after the real mistake, so
+    /// this searches every line since the last value that parsed.
+    fn syntax_error(&self, error: &ScanError) -> ParseError {
         // One of the scanner's messages ends by quoting the text.
         let complaint = error.info().split(": `").next().unwrap_or_default();
         let lines = self.text[mark_length(self.text)..].lines().zip(1..=error.marker().line());
-        let suspects = lines.filter(|(_, number)| *number >= self.sound_until);
-        let slip = suspects.filter_map(|(line, number)| Some((number, slips::in_line(line)?))).last();
-        let (line, cause) = match slip {
+        let suspects = lines.filter(|(_, number)| *number >= self.valid_until);
+        let mistake = suspects.filter_map(|(line, number)| Some((number, mistakes::in_line(line)?))).last();
+        let (line, cause) = match mistake {
             Some((line, cause)) => (line, format!("this line {cause} ({complaint})")),
             None if complaint.contains("anchor") => {
                 (error.marker().line(), format!("{complaint}: put quotes around a glob that starts with `*`"))
@@ -246,30 +248,30 @@ impl<'a> Loader<'a> {
 
     fn node(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Parsed<Node> {
         let bytes = self.bytes(span);
-        let discreet = bytes.start > self.user_data;
-        let mut node = Node { line: span.start.line(), span: bytes, discreet, ..Node::default() };
-        let too_deep = |node: &Node| node.fault(format!("it is nested deeper than {MAX_DEPTH} levels"));
+        let sensitive = bytes.start > self.user_data;
+        let mut node = Node { line: span.start.line(), span: bytes, sensitive, ..Node::default() };
+        let too_deep = |node: &Node| node.error(format!("it is nested deeper than {MAX_DEPTH} levels"));
         let (anchor, tag) = match event {
             Event::Alias(anchor) => {
                 let named = self
                     .anchors
                     .get(&anchor)
-                    .ok_or_else(|| node.fault("an alias lies inside its own anchor"))?;
+                    .ok_or_else(|| node.error("an alias lies inside its own anchor"))?;
                 let (size, its_depth) = named.measure();
                 self.aliased += size;
                 if self.aliased > MAX_ALIASED_BYTES {
                     return Err(
-                        node.fault(format!("its aliases stand for more than {MAX_ALIASED_BYTES} bytes"))
+                        node.error(format!("its aliases stand for more than {MAX_ALIASED_BYTES} bytes"))
                     );
                 } else if depth + its_depth > MAX_DEPTH {
                     return Err(too_deep(&node));
                 }
-                let discreet = discreet || named.discreet;
+                let sensitive = sensitive || named.sensitive;
                 return Ok(Node {
                     content: named.content.clone(),
                     written: named.written.clone(),
                     sharing: Sharing::Alias,
-                    discreet,
+                    sensitive,
                     ..node
                 });
             }
@@ -305,11 +307,11 @@ impl<'a> Loader<'a> {
                 node.content = Content::Map(pairs(self.text, self.children(&mut node, depth)?)?);
                 (anchor, tag)
             }
-            _ => return Err(node.fault("it ends where a value should follow")),
+            _ => return Err(node.error("it ends where a value should follow")),
         };
         let is_str = |tag: &Tag| tag.is_yaml_core_schema() && tag.suffix == "str";
         if tag.is_some_and(|tag| !is_str(&tag)) {
-            return Err(node.fault("YAML tags such as !Ref are not read: quote a value that starts with `!`"));
+            return Err(node.error("YAML tags such as !Ref are not read: quote a value that starts with `!`"));
         }
         if anchor != 0 {
             node.sharing = Sharing::Anchor;
@@ -318,7 +320,7 @@ impl<'a> Loader<'a> {
         Ok(node)
     }
 
-    /// Reads to the end of `parent`, and notes where and how it ends.
+    /// Reads the children of `parent`, and sets its `span` and `flow`.
     fn children(&mut self, parent: &mut Node, depth: usize) -> Parsed<Vec<Node>> {
         let mut children: Vec<Node> = Vec::new();
         loop {
@@ -340,8 +342,8 @@ impl<'a> Loader<'a> {
     }
 }
 
-/// The scanner's span of a quoted scalar takes in the comment after it, and that of a block its
-/// blank lines.
+/// Returns a scalar's true length. The scanner's span includes the comment after a quoted scalar, and the
+/// blank lines after a block scalar.
 fn scalar_length(typed: &str, style: ScalarStyle) -> usize {
     let (quote, escape) = match style {
         ScalarStyle::SingleQuoted => (b'\'', b'\''),
@@ -362,30 +364,31 @@ fn scalar_length(typed: &str, style: ScalarStyle) -> usize {
     bytes.len()
 }
 
-/// Pairs up a map's children. What `<<` merges comes last, where the map has no key of its own.
+/// Pairs a map's children into keys and values. Pairs merged with `<<` come last, and are skipped if the map
+/// already has that key.
 fn pairs(text: &str, children: Vec<Node>) -> Parsed<Vec<(Node, Node)>> {
     let (mut pairs, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     let mut children = children.into_iter();
     while let (Some(key), Some(value)) = (children.next(), children.next()) {
         let Content::Text(name) = &key.content else {
-            return Err(key.fault("a key must be text: quote it, or the value around it if that has braces"));
+            return Err(key.error("a key must be text: quote it, or the value around it if that has braces"));
         };
         // In braces, `key:value` is one key with no value.
         let has_no_colon = !text[key.span.end..].trim_start().starts_with(':');
-        if has_no_colon && matches!(value.content, Content::Blank) && slips::is_run_together(name) {
+        if has_no_colon && matches!(value.content, Content::Blank) && mistakes::is_run_together(name) {
             let message = format!("{} is read as a key with no value: write `key: value`", key.shown());
-            return Err(key.fault(message + &key.likely_cause()));
+            return Err(key.error(message + &key.likely_cause()));
         }
         let merges = name == "<<" && key.span.len() == 2;
         if !seen.insert((name.clone(), merges)) {
-            return Err(key.fault(format!("the key {} is there twice: keep one", key.shown())));
+            return Err(key.error(format!("the key {} is there twice: keep one", key.shown())));
         } else if !merges {
             pairs.push((key, value));
             continue;
         }
         for source in value.items() {
             let Content::Map(more) = &source.content else {
-                return Err(key.fault("`<<` takes a map, or a list of maps"));
+                return Err(key.error("`<<` takes a map, or a list of maps"));
             };
             merged.extend(more.iter().cloned());
         }

@@ -1,4 +1,4 @@
-//! Values as YAML or JSON text that reads back the same, here and in other tools.
+//! Formats values as YAML or JSON that undrift and other tools read back unchanged.
 
 use serde_json::Value as Json;
 
@@ -73,7 +73,7 @@ pub fn document(value: &Json) -> String {
 }
 
 fn scalar(text: &str, json: bool) -> String {
-    // What some reader of YAML takes for other than text.
+    // Words that some YAML parsers read as a boolean or null.
     const WORDS: [&str; 9] = ["null", "true", "false", "yes", "no", "on", "off", "y", "n"];
     let is_plain = text.starts_with(|c: char| c.is_alphabetic() || c == '/')
         && text.chars().all(|c| c.is_alphanumeric() || "_-./:@+= ".contains(c))
@@ -84,7 +84,7 @@ fn scalar(text: &str, json: bool) -> String {
     if is_plain && !json {
         return text.into();
     }
-    // JSON's escapes are YAML's too, but leave alone some characters that YAML or a terminal minds.
+    // JSON escapes are valid in YAML, but JSON leaves some characters raw that YAML or a terminal mishandles.
     let mut quoted = String::new();
     for c in Json::from(text).to_string().chars() {
         let alone = c.to_string();

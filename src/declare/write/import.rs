@@ -1,4 +1,4 @@
-//! New documents from live state.
+//! Creates documents from live state.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,22 +9,22 @@ use crate::declare::files::{self, MAX_STORED_BYTES};
 use crate::declare::{Refusal, to_stored};
 use crate::model::{Field, Kind, Path, Principal, Shape, State, Value, is_eks_managed, members, text_of};
 
-/// A cluster's documents are filled only so far, which leaves room for later edits.
+/// Cluster documents are filled to this size, which leaves room for later edits.
 const FILL_BYTES: usize = MAX_STORED_BYTES - 512;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Imported {
-    /// Each document's text as a file holds it, by parameter name. All pass [`crate::declare::validate`].
+    /// Each document's text in file form, by parameter name. All pass [`crate::declare::validate`].
     pub documents: BTreeMap<String, String>,
-    /// What was left out though it would have belonged.
+    /// What could not be imported, and why.
     pub refused: Vec<Refusal>,
 }
 
-/// The document `PREFIX/instances/ID` for a live instance, unless it would declare nothing.
+/// Creates the document `PREFIX/instances/ID` for a live instance, unless it would be empty.
 ///
-/// With no `fields`, it has each value in `state` that is not EC2's default. With `fields`, it has
-/// just those, at their defaults too, since they were asked for. It never has user data, or tags
-/// that start with `aws:` or `undrift:`. If it would not fit a parameter, its longest tags are refused.
+/// Without `fields`, it declares each value in `state` that differs from EC2's default. With `fields`, it
+/// declares exactly those, even at their defaults. It never includes user data, or tags that start with
+/// `aws:` or `undrift:`. If it is too large for a parameter, its longest tags are refused.
 pub fn import_instance(prefix: &str, id: &str, state: &State, fields: Option<&BTreeSet<Field>>) -> Imported {
     let mut imported = Imported::default();
     let is_asked = |field: Field| fields.is_some_and(|fields| fields.contains(&field));
@@ -58,8 +58,8 @@ pub fn import_instance(prefix: &str, id: &str, state: &State, fields: Option<&BT
     imported
 }
 
-/// The documents `PREFIX/clusters/CLUSTER/entries-001` and on, for a cluster's live entries, each
-/// given as its principal's ARN and its state with the policies read.
+/// Creates the documents `PREFIX/clusters/CLUSTER/entries-001`, `entries-002` and so on. Each of `entries` is
+/// a principal ARN and its live state, including its access policies.
 ///
 /// Node entries, EKS's own entries and default values are left out. There is always one document,
 /// so that the cluster counts as declared.
@@ -82,7 +82,7 @@ pub fn import_cluster<'a>(
             continue;
         };
         items.push(alone["accessEntries"][0].take());
-        // A role that was made again under another path has two entries, which no one document may list.
+        // A role recreated under another IAM path has two entries, and one document may not list both.
         let identity = Principal::parse(principal).map(|principal| principal.identity());
         if items.len() > 1 && (identities.contains(&identity) || to_stored(&text(&items)).len() > FILL_BYTES)
         {
@@ -96,7 +96,8 @@ pub fn import_cluster<'a>(
     imported
 }
 
-/// What `write` makes of `state`, less as many tags as must go for it to fit, if that is sound.
+/// Builds a document with `write`, dropping the longest tags until it fits a parameter. Returns `None` if the
+/// result is invalid. Whatever is left out is added to `refused`.
 fn fit(
     prefix: &str,
     name: &str,
@@ -116,8 +117,8 @@ fn fit(
             let reason = format!("it does not fit the {MAX_STORED_BYTES} bytes of a parameter");
             refused.push(Refusal::new(format!("{path} of {resource}"), reason));
             state.remove(&path);
-        } else if let Err(fault) = files::checked(prefix, name, &text) {
-            refused.push(Refusal::new(resource, fault.message));
+        } else if let Err(error) = files::checked(prefix, name, &text) {
+            refused.push(Refusal::new(resource, error.message));
             return None;
         } else {
             return Some(document);
@@ -125,7 +126,7 @@ fn fit(
     }
 }
 
-/// Whether a launch that does not mention `field` gives it this value.
+/// Whether `value` is EC2's launch default for `field`.
 fn is_instance_default(field: Field, value: &Value, state: &State) -> bool {
     match (field, value) {
         (Field::SourceDestCheck | Field::DeleteOnTermination, Value::Bool(flag)) => *flag,

@@ -1,4 +1,4 @@
-//! The lines, blanks and punctuation around the values of a YAML text. Places are byte offsets.
+//! Finds the lines, white space and punctuation around values in YAML text. Positions are byte offsets.
 
 use std::ops::{Deref, Range};
 
@@ -20,7 +20,7 @@ impl Layout {
         if self.contains("\r\n") { "\r\n" } else { "\n" }
     }
 
-    /// `lines`, each after a line break, to go at the end of a line.
+    /// Returns `lines` indented and each preceded by a line break, for inserting at the end of a line.
     pub fn indented(&self, columns: usize, lines: &[String]) -> String {
         lines.iter().map(|line| format!("{}{:columns$}{line}", self.newline(), "")).collect()
     }
@@ -41,7 +41,7 @@ impl Layout {
         self.skip_blanks(self.line_start(at)) == at
     }
 
-    /// Whether no more than a comment follows on the line.
+    /// Whether the rest of the line is blank or a comment.
     pub fn ends_line(&self, at: usize) -> bool {
         matches!(self[self.skip_blanks(at)..].chars().next(), None | Some('#' | '\r' | '\n'))
     }
@@ -55,7 +55,7 @@ impl Layout {
         }
     }
 
-    /// Whether a `#` stands in `node` that is no part of a key or a value.
+    /// Whether `node` contains a comment: a `#` outside every key and value.
     pub fn has_comments(&self, node: &Node) -> bool {
         self[node.span.clone()].matches('#').count() > self.hashes_in_scalars(node)
     }
@@ -78,7 +78,7 @@ impl Layout {
         self[key.span.end..].find(':').map_or(key.span.end, |gap| key.span.end + gap + 1)
     }
 
-    /// The dash of the item of a block list that starts at `at`.
+    /// Returns the position of the `-` before the block list item that starts at `at`.
     pub fn dash(&self, mut at: usize) -> usize {
         while self.starts_line(at) && self.line_start(at) > yaml::mark_length(self) {
             at = self.skip_blanks(self.line_start(self.line_start(at) - 1));

@@ -1,8 +1,8 @@
-//! What `import` and `accept` could not take in.
+//! Reports what `import` and `accept` could not write to a document.
 
 use crate::model::{Field, printable};
 
-/// Both parts are safe to print.
+/// Something that was left out of a document, and why. Both fields are safe to print.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{subject}: {reason}")]
 pub struct Refusal {

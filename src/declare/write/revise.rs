@@ -1,4 +1,4 @@
-//! The edits that make a document say what a live resource has.
+//! Edits a document so that it matches a live resource.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,14 +15,14 @@ use crate::model::{
 /// A live resource.
 pub struct Live<'a> {
     pub state: &'a State,
-    /// Of an entry.
+    /// The principal ARN, if the resource is an access entry.
     pub principal: Option<&'a str>,
-    /// Of an instance: security group ids by name.
+    /// Security group ids by name, if the resource is an instance.
     pub groups: &'a BTreeMap<String, String>,
 }
 
 impl Live<'_> {
-    /// The path by which the live state knows a member that a document may call by name.
+    /// Replaces a security group's name in `path` with its id, which is what live state uses.
     pub fn resolved(&self, path: &Path) -> Path {
         match self.groups.get(path.key()) {
             Some(id) if path.field == Field::SecurityGroups => Path::member(path.field, id),
@@ -30,7 +30,7 @@ impl Live<'_> {
         }
     }
 
-    /// Its value, where that is not what a document means by saying nothing.
+    /// Returns the live value at `path`, or `None` if it is absent or is a default that documents omit.
     fn said(&self, path: &Path) -> Option<&Value> {
         let is_default = self.principal.is_some_and(|arn| spell::is_entry_default(arn, self.state, path));
         self.state.get(&self.resolved(path)).filter(|_| !is_default)
@@ -41,7 +41,7 @@ impl Live<'_> {
         in_field.find(|(other, _)| self.resolved(other) == self.resolved(path))
     }
 
-    /// Who says that `path` should be other than it is, if anyone does.
+    /// Returns the document or tag that the live value at `path` has drifted from, if any.
     pub fn drift<'d>(&self, declaration: &'d Declaration, path: &Path) -> Option<&'d Origin> {
         if declaration.ignores(path) || declaration.ignores_by_name(path, self.groups) {
             return None;
@@ -62,15 +62,15 @@ impl Live<'_> {
         all.filter(|path| is_wanted(path.field)).map(|path| self.resolved(path)).collect()
     }
 
-    /// Makes the fields at `base` say what is live at `paths`. With `outweigh`, an absence is written
-    /// as null, to outweigh a weaker layer, where otherwise the value is just removed.
+    /// Writes the live values at `paths` into the map at `base`. A value that the resource lacks is removed
+    /// from the document or, with `absent_as_null`, written as null to override a lower-ranked layer.
     pub fn write(
         &self,
         editor: &mut Editor,
         base: &[Step],
         declaration: &Declaration,
         paths: &[Path],
-        outweigh: bool,
+        absent_as_null: bool,
     ) -> Parsed<()> {
         // Additions come first, so that a list is never empty on the way and keeps its style.
         let (present, absent): (Vec<_>, Vec<_>) = paths.iter().partition(|path| self.said(path).is_some());
@@ -81,7 +81,7 @@ impl Live<'_> {
                 self.write_member(editor, &route, path)?;
             } else if let Some(value) = self.said(path) {
                 editor.set(&route, spell::value(path, value))?;
-            } else if outweigh || path.field.row().shape == Shape::OptionalText {
+            } else if absent_as_null || path.field.row().shape == Shape::OptionalText {
                 editor.set(&route, Json::Null)?;
             } else {
                 editor.remove(&route)?;
@@ -90,8 +90,9 @@ impl Live<'_> {
         Ok(())
     }
 
-    /// An instance's exact list replaces the weaker ones, so it starts as what they say. What only a tag
-    /// asks for is not carried over: here it would be enforced.
+    /// Starts an instance's own `exact` list with the members already declared, because it replaces the
+    /// lower-ranked lists. A member that only a tag declares and the instance lacks is left out: in a
+    /// document it would be enforced.
     fn start_list(
         &self,
         editor: &mut Editor,

@@ -1,4 +1,4 @@
-//! Live values as a document spells them.
+//! Converts live values to the form in which documents write them.
 
 use serde_json::{Value as Json, json};
 
@@ -7,7 +7,7 @@ use crate::model::{
     Field, Path, STANDARD, Scope, Shape, State, Value, default_username, entry_type, is_reserved_tag,
 };
 
-/// One scalar, or one member as its collection holds it.
+/// Converts one scalar, or one member of a collection.
 pub fn value(path: &Path, value: &Value) -> Json {
     match (path.field, value) {
         (Field::Username, Value::Text(name)) => username::spell(name).into(),
@@ -54,7 +54,7 @@ pub fn is_declarable(path: &Path) -> bool {
         || (path.field == Field::Tags && is_reserved_tag(path.key())))
 }
 
-/// Whether this is what an entry has when its document says nothing.
+/// Whether the value at `path` is the access entry's default, which a document can leave out.
 pub fn is_entry_default(principal: &str, state: &State, path: &Path) -> bool {
     let kind = entry_type(state);
     match (path.field, state.get(path).and_then(Value::as_text)) {

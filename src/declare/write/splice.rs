@@ -1,4 +1,4 @@
-//! Edits of a YAML or JSON text that leave all the rest of it as it was typed.
+//! Edits values in YAML or JSON text, leaving the rest of the text exactly as typed.
 
 use std::ops::Range;
 
@@ -15,14 +15,15 @@ pub enum Step {
     Item(usize),
 }
 
-/// `route`, and then down these keys.
+/// Returns `route` extended by `keys`.
 pub fn down(route: &[Step], keys: &[&str]) -> Vec<Step> {
     route.iter().cloned().chain(keys.iter().map(|key| Step::Key((*key).into()))).collect()
 }
 
 type Splice = (Range<usize>, String);
 
-/// A text and its tree. Each edit is read back, and undone unless it changed just what it should.
+/// A text and its parsed tree. Each edit is parsed again, and rejected unless it made exactly the intended
+/// change.
 #[derive(Debug, Clone)]
 pub struct Editor {
     pub text: Layout,
@@ -39,7 +40,8 @@ impl Editor {
         route.iter().try_fold(&self.root, child)
     }
 
-    /// The route to the first such item of a list. One value that stands for a list is its own item.
+    /// Returns the route to the first list item that matches `is_it`. For a single value written in place of
+    /// a list, that is the list's own route.
     pub fn find(&self, list: &[Step], is_it: impl Fn(&Node) -> bool) -> Option<Vec<Step>> {
         let node = self.get(list)?;
         let index = node.items().iter().position(is_it)?;
@@ -47,14 +49,14 @@ impl Editor {
         Some(list.iter().cloned().chain(step).collect())
     }
 
-    /// Sets the value of the key that `route` ends in, and makes the maps on the way to it.
+    /// Sets the value at `route`, which must end in a key. Creates any missing parent maps.
     pub fn set(&mut self, route: &[Step], value: Json) -> Parsed<()> {
         let Some((Step::Key(name), above)) = route.split_last() else { return Err(unsafe_edit()) };
-        let is_void = |node: &Node| match &node.content {
+        let is_empty = |node: &Node| match &node.content {
             Content::Map(pairs) => pairs.is_empty() && !self.text.has_comments(node),
             _ => node.is_null(),
         };
-        if self.get(above).is_none_or(is_void) {
+        if self.get(above).is_none_or(is_empty) {
             return self.set(above, json!({name: value}));
         }
         let map = self.unshared(above)?;
@@ -66,12 +68,12 @@ impl Editor {
         self.commit(splices, above, |map| map[name] = as_typed(value))
     }
 
-    /// Adds an item to a list, and makes the list if need be.
+    /// Appends an item to a list, creating the list if needed.
     pub fn push(&mut self, list: &[Step], item: Json) -> Parsed<()> {
         let Some(node) = self.get(list) else { return self.set(list, json!([item])) };
         if !matches!(&node.content, Content::List(items) if !items.is_empty()) {
             if self.text.has_comments(node) {
-                return Err(node.fault("it would have to become a list, and lose its comments: make it one"));
+                return Err(node.error("it would have to become a list, and lose its comments: make it one"));
             }
             return self.set(list, node.items().iter().map(plain).chain([item]).collect());
         }
@@ -81,7 +83,7 @@ impl Editor {
         })
     }
 
-    /// Removes every such item from a list.
+    /// Removes every list item that matches `is_it`.
     pub fn remove_items(&mut self, list: &[Step], is_it: impl Fn(&Node) -> bool) -> Parsed<()> {
         while let Some(item) = self.find(list, &is_it) {
             if item == list { self.set(list, json!([]))? } else { self.remove(&item)? }
@@ -110,7 +112,8 @@ impl Editor {
         })
     }
 
-    /// The collection at `route`, unless a change in it would show elsewhere too.
+    /// Returns the collection at `route`. Fails if a YAML anchor shares it, since an edit would then change
+    /// other places too.
     fn unshared(&self, route: &[Step]) -> Parsed<&Node> {
         route.iter().try_fold(&self.root, |node, step| match child(node, step) {
             Some(node) if node.sharing == Sharing::None => Ok(node),
@@ -119,7 +122,7 @@ impl Editor {
         })
     }
 
-    /// Applies `splices` if the result reads as the old tree does, with `change` made at `route`.
+    /// Applies `splices` only if the new text parses to the old tree with `change` made at `route`.
     fn commit(
         &mut self,
         mut splices: Vec<Splice>,
@@ -258,7 +261,7 @@ fn members(collection: &Node) -> Vec<Range<usize>> {
     }
 }
 
-/// What a tree says, without where or how.
+/// Converts a tree to JSON, dropping positions and formatting.
 fn plain(node: &Node) -> Json {
     match &node.content {
         Content::Blank | Content::Null => Json::Null,
@@ -268,7 +271,7 @@ fn plain(node: &Node) -> Json {
     }
 }
 
-/// `value` as [`plain`] will find it, with numbers and booleans as text.
+/// Turns numbers and booleans into strings, to match what [`plain`] returns.
 fn as_typed(value: Json) -> Json {
     match value {
         Json::Bool(_) | Json::Number(_) => value.to_string().into(),
@@ -279,9 +282,9 @@ fn as_typed(value: Json) -> Json {
 }
 
 fn shared(node: &Node) -> ParseError {
-    node.fault("it is shared through a YAML anchor, so an edit could change more: edit it by hand")
+    node.error("it is shared through a YAML anchor, so an edit could change more: edit it by hand")
 }
 
 fn unsafe_edit() -> ParseError {
-    ParseError::new("the way that it is written allows no safe edit: edit it by hand")
+    ParseError::new("undrift cannot safely edit text that is formatted this way: edit it by hand")
 }

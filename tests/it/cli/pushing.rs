@@ -26,7 +26,7 @@ async fn every_bad_file_is_named_and_one_is_enough_to_push_nothing() {
         let ran = desk.run(line).await.ends(Exit::Error).says("4 errors").says("DIR/shared/typo.yaml:2: ");
         ran.says("would both be /undrift/shared/good")
             .says("not UTF-8")
-            .says("elsewhere.yaml: no document is read");
+            .says("elsewhere.yaml: undrift reads no document");
     }
     assert_eq!(desk.run("validate DIR -o json").await.json()["errors"].as_array().unwrap().len(), 4);
     assert_eq!(desk.sandbox.take_calls(), []);

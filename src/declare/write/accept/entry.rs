@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value as Json, json};
 
 use super::trial::Trial;
-use super::{Acceptance, batches, settled};
+use super::{Acceptance, batches, check_no_drift};
 use crate::declare::parse::entry::Entry;
 use crate::declare::parse::settings;
 use crate::declare::resolve::layers::Rank;
@@ -19,8 +19,8 @@ use crate::model::{Declaration, Field, Mode, Path, State, Tags, is_eks_managed};
 impl Acceptance {
     /// Accepts an access entry's drift. `state` is the live entry with its policies read.
     ///
-    /// - `None`: the entry leaves the cluster's own documents, and is marked `state: absent` if a
-    ///   shared one lists it.
+    /// - `None`: the entry is removed from the cluster's own documents. If a shared document lists
+    ///   it, it is marked `state: absent`.
     /// - No document lists it: it is added whole, to `clusters/CLUSTER/accepted` or, once that is
     ///   full, to `accepted-2` and so on.
     /// - `paths` has [`Field::State`] (it should be absent, or has expired) or [`Field::Type`]: it loses
@@ -69,14 +69,15 @@ impl Acceptance {
         let batches = if is_whole { vec![Vec::new()] } else { batches(&live, before, paths) };
         let mut refused = Vec::new();
         if paths.contains(&Field::PrincipalArn.into()) {
-            let reason = "the principal is gone from IAM, or was made anew, which no document can take in";
+            let reason =
+                "the principal was deleted from IAM or recreated, which cannot be accepted into a document";
             refused.push(Refusal::new(Field::PrincipalArn.name(), reason));
         }
         let presence = before.presence.as_ref().filter(|_| revives);
         if presence.is_some_and(|presence| presence.origin.doubt.is_some()) {
             return vec![Refusal::new(
                 principal,
-                "its documents differ on whether it exists: keep one of them",
+                "its documents disagree on whether it should exist: keep one of them",
             )];
         }
         for batch in batches {
@@ -94,7 +95,7 @@ impl Acceptance {
                 trial.edit_listed(cluster, principal, |editor, item| {
                     live.write(editor, item, &now, &batch, false)
                 })?;
-                settled(&live, &trial.entry(cluster, principal)?, &batch)
+                check_no_drift(&live, &trial.entry(cluster, principal)?, &batch)
             });
             if let Err(reason) = result {
                 refused.extend(batch.iter().map(|path| Refusal::new(path, &reason)));
@@ -123,14 +124,15 @@ impl Trial {
         shared.map_or(Ok(()), |shared| self.add_entry(cluster, &copy(shared)))
     }
 
-    /// Removes what says that the entry should be gone.
+    /// Removes the entry's `state` and `expires`, so that it is declared present again.
     fn revive(&mut self, cluster: &str, principal: &str) -> Result<(), String> {
         self.edit_listed(cluster, principal, |editor, item| {
             ["state", "expires"].iter().try_for_each(|key| editor.remove(&down(item, &[key])))
         })
     }
 
-    /// Takes the entry out of the cluster's own documents, and outweighs a shared one that lists it.
+    /// Removes the entry from the cluster's own documents. If a shared document still declares it, overrides
+    /// that with `state: absent`.
     fn unlist(&mut self, cluster: &str, principal: &str) -> Result<(), String> {
         self.edit_listed(cluster, principal, |editor, _| editor.remove_items(&entries(), is_for(principal)))?;
         let remaining = self.cluster(cluster)?.unwrap_or_default();
@@ -174,7 +176,7 @@ impl Trial {
     }
 }
 
-/// A shared document's entry as an item that says the same on its own.
+/// Converts a shared document's entry to a self-contained item, including the settings it inherited.
 fn copy(entry: &Entry) -> Json {
     let Entry { principal, layer, .. } = entry;
     let compared = layer.values.iter().filter_map(|(path, value)| Some((path.clone(), value.clone()?)));

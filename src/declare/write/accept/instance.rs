@@ -1,15 +1,16 @@
 //! Accepting an instance's drift.
 
-use super::{Acceptance, batches, settled};
+use super::{Acceptance, batches, check_no_drift};
 use crate::declare::write::revise::Live;
 use crate::declare::write::splice::down;
 use crate::declare::{Documents, Place, Refusal};
 use crate::model::{Field, Instance, Mode, Path, Shape, tags_of};
 
 impl Acceptance {
-    /// Accepts what `instance` has, or lacks, at each of `paths`: those of a plan's changes. A path
-    /// that is ignored or has not drifted is passed over, and a collection's own path stands for all
-    /// its members. `instance.groups` must have the security groups that documents call by name.
+    /// Edits the instance's document to match its live state at `paths`, and returns what could not be
+    /// accepted. Paths that are ignored or have not drifted are skipped. A collection's path, such as `tags`,
+    /// covers all its members. `instance.groups` must hold the security groups that documents refer to by
+    /// name.
     pub fn instance(&mut self, instance: &Instance, paths: &[Path]) -> Vec<Refusal> {
         let Instance { id, state, groups, .. } = instance;
         let (tags, trust_tags) = (tags_of(state), self.trust_tags);
@@ -40,13 +41,14 @@ impl Acceptance {
                 refused.push(Refusal::user_data());
                 continue;
             }
-            let mut attempt = |outweigh| {
+            let mut attempt = |absent_as_null| {
                 self.attempt(Place::Instance(id.clone()), |trial| {
                     let base = down(&[], &["instance"]);
-                    trial
-                        .edit(&name, blank, |editor| live.write(editor, &base, &before, &batch, outweigh))?;
+                    trial.edit(&name, blank, |editor| {
+                        live.write(editor, &base, &before, &batch, absent_as_null)
+                    })?;
                     let after = resolve(&trial.documents)?;
-                    settled(&live, &after, &batch).map(|()| after)
+                    check_no_drift(&live, &after, &batch).map(|()| after)
                 })
             };
             let can_be_null = batch[0].field == Field::Tags;

@@ -1,4 +1,4 @@
-//! Takes drift into the resources' own documents.
+//! Accepts drift by editing each resource's own document to match its live state.
 
 mod entry;
 mod instance;
@@ -11,7 +11,8 @@ use crate::declare::Documents;
 use crate::declare::resolve::layers::is_list;
 use crate::model::{Declaration, Path, Source};
 
-/// One run of `accept`. Tell it of each drifted resource, and then save [`Self::edited`].
+/// One run of `accept`. Call [`Self::instance`] or [`Self::entry`] for each drifted resource, then save
+/// [`Self::edited`].
 ///
 /// A value always goes into the resource's own document, which is made if there is none; shared
 /// documents and tags are never changed. Comments, order, line endings and settings are kept, and
@@ -21,21 +22,22 @@ pub struct Acceptance {
     prefix: String,
     documents: Documents,
     trust_tags: bool,
-    /// The new text of each changed or new document, as a file holds it, by parameter name.
+    /// The text of each changed or new document in file form, by parameter name.
     pub edited: BTreeMap<String, String>,
-    /// Where accepting did more than change a value: it is under another `mode`, or lost its expiry.
+    /// Side effects of accepting: a value is now under a different `mode`, or an entry lost its `expires`.
     pub warnings: Vec<String>,
 }
 
 impl Acceptance {
-    /// `documents` must have all that apply to the resources that will be accepted. For files, insert
-    /// [`crate::declare::to_stored`] of their text.
+    /// `documents` must include every document that applies to the resources being accepted. For files,
+    /// insert [`crate::declare::to_stored`] of their text.
     pub fn new(prefix: &str, documents: Documents, trust_tags: bool) -> Self {
         Self { prefix: prefix.into(), documents, trust_tags, edited: BTreeMap::new(), warnings: Vec::new() }
     }
 }
 
-/// The drifted paths, one at a time, but for those of a list, which stand or fall together.
+/// Groups the drifted paths into batches that are accepted or refused as a unit. The members of a list share
+/// a batch, and every other path has its own.
 fn batches(live: &Live<'_>, declaration: &Declaration, paths: &[Path]) -> Vec<Vec<Path>> {
     let mut all: BTreeSet<_> = paths.iter().map(|path| live.resolved(path)).collect();
     all.extend(live.paths(declaration, |field| paths.contains(&field.into())));
@@ -43,7 +45,7 @@ fn batches(live: &Live<'_>, declaration: &Declaration, paths: &[Path]) -> Vec<Ve
     drifted.chunk_by(|a, b| a.field == b.field && is_list(a.field)).map(<[_]>::to_vec).collect()
 }
 
-fn settled(live: &Live<'_>, declaration: &Declaration, paths: &[Path]) -> Result<(), String> {
+fn check_no_drift(live: &Live<'_>, declaration: &Declaration, paths: &[Path]) -> Result<(), String> {
     match paths.iter().find_map(|path| live.drift(declaration, path)).map(|origin| &origin.source) {
         None => Ok(()),
         Some(Source::Tag(key)) => Err(format!("the tag {key} would still declare it: change that tag")),

@@ -23,12 +23,12 @@ impl Trial {
         edit: impl FnOnce(&mut Editor) -> Parsed<()>,
     ) -> Result<(), String> {
         let old = self.documents.text(&self.place, name).unwrap_or(blank);
-        let mut editor = Editor::new(old).map_err(|fault| describe(name, fault))?;
-        edit(&mut editor).map_err(|fault| describe(name, fault))?;
+        let mut editor = Editor::new(old).map_err(|error| describe(name, error))?;
+        edit(&mut editor).map_err(|error| describe(name, error))?;
         if *editor.text != *old {
-            // A line here would be one of a text that nobody sees.
+            // Drop the line number: it refers to edited text that the user never sees.
             files::checked(&self.prefix, name, &editor.text)
-                .map_err(|fault| describe(name, ParseError::new(fault.message)))?;
+                .map_err(|error| describe(name, ParseError::new(error.message)))?;
             self.documents.insert(&self.prefix, name, &to_stored(&editor.text));
             self.edited.insert(name.into(), editor.text.0);
         }
@@ -41,7 +41,7 @@ impl Trial {
 }
 
 impl Acceptance {
-    /// Keeps what `edits` does to the documents around `place`, if it succeeds.
+    /// Runs `edits` on a copy of the documents for `place`, and keeps the changes only if it succeeds.
     pub(super) fn attempt<T>(
         &mut self,
         place: Place,
@@ -56,6 +56,6 @@ impl Acceptance {
     }
 }
 
-fn describe(name: &str, fault: ParseError) -> String {
-    DocumentError::new(name, fault).to_string()
+fn describe(name: &str, error: ParseError) -> String {
+    DocumentError::new(name, error).to_string()
 }

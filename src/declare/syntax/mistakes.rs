@@ -1,27 +1,27 @@
 //! Finds typing and pasting mistakes that YAML accepts as text, and names their cause.
 //!
-//! Tag keys, tag values and group names can hold almost anything, so their content proves little. How
-//! the parser found them written does: unquoted, continued on a second line, or inside brackets. No
-//! cause quotes the text, which may be user data.
+//! Tag keys, tag values and group names can hold almost anything, so the checks look mainly at how the text
+//! was written: unquoted, continued on a second line, or inside brackets. No cause quotes the text, which may
+//! be user data.
 
 use saphyr_parser::ScalarStyle;
 
 use super::yaml::{Node, ParseError, Parsed};
 use crate::model::is_invisible;
 
-/// Programs that write YAML wrap long text near column 80, so a break after this column is no slip.
+/// YAML libraries wrap long text near column 80, so a line break after this column is not a mistake.
 const WRAP_COLUMN: usize = 72;
 const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
 
 const COMMENT: &str = "has a `//` or `/* */` comment, which neither JSON nor YAML allows: \
                        remove the comment, or start it with `#`";
-const CURLY: &str = "has curly quotes, which YAML takes for letters: type straight ones";
+const CURLY: &str = "has curly quotes, which YAML reads as part of the text: type straight ones";
 const NO_SPACE: &str = "has no colon and space after its key: write `key: value`";
 
-/// What a text is used for, from the use that refuses the most slips to the one that refuses the fewest.
+/// What the text is used for, ordered from the strictest checking to the most lenient.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
-    /// In `match`, `exclude` or `ignore`, where a slip selects nothing and shows in no plan.
+    /// In `match`, `exclude` or `ignore`, where a mistake silently matches nothing and no plan reveals it.
     Selection,
     /// A tag's key, a group or a username.
     Name,
@@ -29,58 +29,59 @@ pub enum Use {
     TagValue,
 }
 
-struct Slip {
-    /// The slip is an error in this use and the stricter ones, and otherwise a warning.
+struct Mistake {
+    /// The mistake is an error in this use and the stricter ones, and otherwise a warning.
     refused_up_to: Option<Use>,
-    /// Follows "it".
+    /// The rest of a sentence that starts with "it", such as "has curly quotes".
     cause: String,
 }
 
-fn refused(up_to: Use, cause: impl Into<String>) -> Option<Slip> {
-    Some(Slip { refused_up_to: Some(up_to), cause: cause.into() })
+fn refused(up_to: Use, cause: impl Into<String>) -> Option<Mistake> {
+    Some(Mistake { refused_up_to: Some(up_to), cause: cause.into() })
 }
 
-fn warned(cause: impl Into<String>) -> Option<Slip> {
-    Some(Slip { refused_up_to: None, cause: cause.into() })
+fn warned(cause: impl Into<String>) -> Option<Mistake> {
+    Some(Mistake { refused_up_to: None, cause: cause.into() })
 }
 
 impl Node {
-    /// Its text, unless the way it is written shows a slip. A doubtful case adds to `warnings`.
+    /// Returns the text, or an error if the way it is written is a mistake for this use. A possible mistake
+    /// is added to `warnings` instead.
     pub fn free_text(&self, name: &str, used: Use, warnings: &mut Vec<ParseError>) -> Parsed<&str> {
         let text = self.text(name)?;
-        let Some(Slip { refused_up_to, cause }) = self.slip() else { return Ok(text) };
-        let advice = if self.is_unquoted() { ". If it is meant so, put it in quotes" } else { "" };
-        let fault = self.fault(format!("{name} is {}, which {cause}{advice}", self.shown()));
+        let Some(Mistake { refused_up_to, cause }) = self.mistake() else { return Ok(text) };
+        let advice = if self.is_unquoted() { ". If that is intended, put it in quotes" } else { "" };
+        let error = self.error(format!("{name} is {}, which {cause}{advice}", self.shown()));
         if refused_up_to >= Some(used) {
-            return Err(fault);
+            return Err(error);
         }
-        warnings.push(fault);
+        warnings.push(error);
         Ok(text)
     }
 
-    /// A sentence to add to an error about this node, or nothing if no slip explains the error.
+    /// Returns a sentence to append to an error about this node, or `""` if no typing mistake explains it.
     pub fn likely_cause(&self) -> String {
-        self.slip().map(|slip| format!(". It {}", slip.cause)).unwrap_or_default()
+        self.mistake().map(|mistake| format!(". It {}", mistake.cause)).unwrap_or_default()
     }
 
     pub fn is_unquoted(&self) -> bool {
         self.written.style == Some(ScalarStyle::Plain)
     }
 
-    /// The gravest slip. Of equals, the one that is listed first explains the others.
-    fn slip(&self) -> Option<Slip> {
+    /// Returns the most serious mistake. A tie goes to the first listed, which usually causes the others.
+    fn mistake(&self) -> Option<Mistake> {
         let found = [
             self.comment(),
             self.invisible_character(),
             self.second_line(),
-            self.stray_punctuation(),
+            self.misplaced_punctuation(),
             self.missing_separator(),
             self.look_alike(),
         ];
-        found.into_iter().flatten().rev().max_by_key(|slip| slip.refused_up_to)
+        found.into_iter().flatten().rev().max_by_key(|mistake| mistake.refused_up_to)
     }
 
-    fn comment(&self) -> Option<Slip> {
+    fn comment(&self) -> Option<Mistake> {
         let text = &*self.written.text;
         // One word such as //host/share or /*/logs is a path.
         let is_one_word = !text.contains(char::is_whitespace) && !text.ends_with("*/");
@@ -89,12 +90,12 @@ impl Node {
             .filter(|_| self.is_unquoted() && !is_one_word && has_comment(text))
     }
 
-    /// It looks at the text as typed, so that an escape such as `\u00a0` is taken as meant.
-    fn invisible_character(&self) -> Option<Slip> {
+    /// Checks the text as typed, so an explicit escape such as `\u00a0` is accepted.
+    fn invisible_character(&self) -> Option<Mistake> {
         let text = &*self.written.text;
         let is_tab = |c: &char| *c == '\t' && !text.contains('\n');
         let at_edge = text.chars().take(1).chain(text.chars().next_back()).find(|c| is_invisible(*c));
-        // Other scripts and emoji have spaces and joiners of their own.
+        // Check only after ASCII characters: other scripts and emoji use special spaces and joiners.
         let after_ascii = text.chars().zip(text.chars().skip(1)).filter(|(before, _)| before.is_ascii());
         let inside = after_ascii.map(|(_, c)| c).find(|c| is_invisible(*c) || is_tab(c));
         let up_to = match (self.is_unquoted(), at_edge) {
@@ -105,7 +106,7 @@ impl Node {
         refused(up_to, invisible_cause(at_edge.or(inside)?))
     }
 
-    fn second_line(&self) -> Option<Slip> {
+    fn second_line(&self) -> Option<Mistake> {
         if matches!(self.written.style, Some(ScalarStyle::Literal | ScalarStyle::Folded)) {
             let cause =
                 "holds a line break from its `|` or `>`: write it on the line of its key, or as a list";
@@ -117,17 +118,17 @@ impl Node {
         if is_wrapped && !(self.written.is_item && next.starts_with("- ")) {
             None
         } else if next.starts_with("- ") {
-            refused(Use::TagValue, "takes in the item on the next line: indent the dashes of a list equally")
+            refused(Use::TagValue, "runs into the item on the next line: indent the dashes of a list equally")
         } else if !self.is_unquoted() {
             None
         } else if is_run_together(next) && !next.contains(' ') {
-            refused(Use::TagValue, format!("takes in the next line, since that {NO_SPACE}"))
+            refused(Use::TagValue, format!("runs into the next line, since that {NO_SPACE}"))
         } else {
-            refused(Use::Name, "takes in the next line: add the comma or the dash that is missing")
+            refused(Use::Name, "runs into the next line: add the comma or the dash that is missing")
         }
     }
 
-    fn stray_punctuation(&self) -> Option<Slip> {
+    fn misplaced_punctuation(&self) -> Option<Mistake> {
         let text = Some(self.as_str()).filter(|_| self.is_unquoted())?;
         let is_bullet = text.starts_with(['-', '•', '·']) || text.starts_with(is_typographic_dash);
         if text.starts_with(CURLY_QUOTES) && text.ends_with(CURLY_QUOTES) {
@@ -139,7 +140,7 @@ impl Node {
         } else if text.ends_with([',', ';']) {
             refused(Use::Name, "ends in a comma or a semicolon: remove that")
         } else if text.ends_with(':') {
-            refused(Use::Name, "ends in a colon too many: remove that")
+            refused(Use::Name, "ends in an extra colon: remove that")
         } else if text.ends_with(['"', '\'']) && text.matches(['"', '\'']).count() == 1 {
             refused(Use::Selection, "ends in a quote that was never opened: add the other")
         } else {
@@ -147,7 +148,7 @@ impl Node {
         }
     }
 
-    fn missing_separator(&self) -> Option<Slip> {
+    fn missing_separator(&self) -> Option<Mistake> {
         let text = Some(self.as_str()).filter(|_| self.is_unquoted() && self.written.is_item)?;
         let has_any = |marks: &[&str]| marks.iter().any(|mark| text.contains(mark));
         if self.written.in_brackets && has_any(&[" ", ";", "，"]) {
@@ -159,7 +160,7 @@ impl Node {
         }
     }
 
-    fn look_alike(&self) -> Option<Slip> {
+    fn look_alike(&self) -> Option<Mistake> {
         let text = self.as_str();
         let has_long_dash = text.split_whitespace().any(|word| {
             word.contains(is_typographic_dash) && word.contains(|c: char| c.is_ascii_alphabetic())
@@ -167,10 +168,12 @@ impl Node {
         if has_long_dash {
             warned("has a typographic dash, as word processors put for `-`: check that it is meant")
         } else if text.contains(|c| matches!(c, '\u{ff21}'..='\u{ff3a}' | '\u{ff41}'..='\u{ff5a}')) {
-            warned("has full-width letters, which AWS tells from ordinary ones: check that it is meant")
+            warned(
+                "has full-width letters, which AWS treats as different from ordinary ones: check that it is meant",
+            )
         } else if text.contains(|c| matches!(c, '\u{300}'..='\u{36f}')) {
             warned(
-                "has an accent stored apart from its letter, which AWS tells from the usual form: type it again",
+                "has an accent stored apart from its letter, which AWS treats as different from the usual form: type it again",
             )
         } else if text.starts_with(' ') || text.ends_with(' ') {
             warned("starts or ends with a space: check that it is meant")
@@ -180,7 +183,8 @@ impl Node {
     }
 }
 
-/// The slip in one line of a text that the parser refused, if the line shows any. It follows "the line".
+/// Looks for a typing mistake in one line of invalid YAML. Returns the rest of a sentence that starts with
+/// "this line".
 pub fn in_line(line: &str) -> Option<String> {
     let line = line.split(" #").next().filter(|line| !line.trim_start().starts_with('#'))?;
     let unquoted: String = line.split('"').step_by(2).collect::<Vec<_>>().join("\"");
@@ -215,8 +219,8 @@ pub fn in_line(line: &str) -> Option<String> {
 pub fn is_run_together(text: &str) -> bool {
     let rest = text.trim_start_matches(|c: char| c.is_alphanumeric() || "_./".contains(c));
     let has_tight_colon = rest.strip_prefix(':').is_some_and(|value| !value.starts_with("//"));
-    let is_sound = text.contains(": ") || text.trim_end().ends_with(':');
-    rest.len() < text.len() && !is_sound && (has_tight_colon || rest.trim_start().starts_with('='))
+    let is_valid = text.contains(": ") || text.trim_end().ends_with(':');
+    rest.len() < text.len() && !is_valid && (has_tight_colon || rest.trim_start().starts_with('='))
 }
 
 /// Whether a word starts with `//` or `/*`.
