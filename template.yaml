@@ -1,6 +1,6 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
-Description: undrift keeps EC2 instances and EKS access entries as they were declared
+Description: undrift keeps EC2 instances and EKS access entries configured as you declared them
 
 Parameters:
   Prefix:
@@ -8,31 +8,31 @@ Parameters:
     Default: /undrift
     AllowedPattern: ^(/[A-Za-z0-9_.-]+)+$
     ConstraintDescription: must be a Parameter Store path such as /undrift, with no slash at its end
-    Description: Where the documents are in Parameter Store. Whoever may write here holds the function's rights.
+    Description: The Parameter Store path of your documents. Anyone who can write under it can use the function's permissions.
   Mode:
     Type: String
     Default: enforce
     AllowedValues: [enforce, report]
-    Description: With report, drift is announced and nothing is corrected, whatever the documents say.
+    Description: With report, undrift reports drift and corrects nothing, whatever the documents say.
   TrustTags:
     Type: String
     Default: "false"
     AllowedValues: ["false", "true"]
-    Description: With true, whoever may tag a resource may set its fields. With false, a tag can only raise a protection.
+    Description: With true, anyone who can tag a resource can set its fields. With false, a tag can only turn a protection on.
   SweepMinutes:
     Type: Number
     Default: 60
     MinValue: 5
     MaxValue: 10080
-    Description: Minutes between checks of the whole account and Region.
+    Description: Minutes between sweeps. A sweep checks every instance and access entry in the Region.
   PassableRoles:
     Type: CommaDelimitedList
     Default: ""
-    Description: ARNs of the roles that undrift may put on instances or give node entries. Wildcards are allowed.
+    Description: ARNs of the roles that undrift may pass, to attach an instance profile or create a node's access entry. Wildcards are allowed.
   OperatorRoles:
     Type: CommaDelimitedList
     Default: ""
-    Description: ARNs of the roles that may also use the queues, to run the CLI's writes or redrive dead letters. Wildcards are allowed.
+    Description: ARNs of the roles that may use undrift's queues, which undrift apply, undrift resume and redriving dead letters need. Wildcards are allowed.
   MaxChangesPerSweep:
     Type: Number
     Default: 100
@@ -50,13 +50,13 @@ Parameters:
     Default: 25
     MinValue: 5
     MaxValue: 100
-    Description: The part of each API's rate limit that undrift may use, in percent.
+    Description: The percentage of each API's rate limit that undrift may use.
   EksRate:
     Type: Number
     Default: 40
     MinValue: 10
     MaxValue: 1000
-    Description: The calls a second that EKS is taken to allow. It publishes no figure.
+    Description: The EKS rate limit that undrift assumes, in calls a second. AWS publishes no figure.
   HistoryDays:
     Type: Number
     Default: 90
@@ -84,12 +84,12 @@ Parameters:
     Default: ""
     AllowedPattern: ^(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/.+)?$
     ConstraintDescription: must be the ARN of a KMS key (not of an alias), or empty
-    Description: The customer managed key of SecureString documents. Parameter Store's default key needs no entry.
+    Description: The customer managed KMS key of SecureString documents. Leave it empty for Parameter Store's default key.
   Architecture:
     Type: String
     Default: x86_64
     AllowedValues: [x86_64, arm64]
-    Description: The function's processor, which its code must be built for. Change it with deploy/stack upgrade.
+    Description: The function's architecture. Change it with deploy/stack upgrade, which rebuilds the code for it.
 
 Conditions:
   HasPassableRoles: !Not [!Equals [!Join ["", !Ref PassableRoles], ""]]
@@ -165,7 +165,7 @@ Resources:
     Type: AWS::SSM::Parameter
     Properties:
       Name: !Sub ${Prefix}/settings
-      Description: Written by the undrift stack. Change the stack's parameters, not this.
+      Description: Written by the undrift stack. Do not edit it. Change the stack's parameters instead.
       Type: String
       Value: !Sub |
         {
@@ -204,7 +204,7 @@ Resources:
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
-              # IAM has no resource type for the calls of the first two statements.
+              # The actions in the first two statements do not support resource-level permissions.
               - Sid: ListResources
                 Effect: Allow
                 Action:
@@ -244,7 +244,7 @@ Resources:
                   - ec2:StopInstances
                   - ec2:UnmonitorInstances
                 Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
-              # These calls are also checked against the groups and volumes that they name.
+              # IAM also authorizes these calls against the security groups and volumes that they name.
               # In a shared VPC a group can belong to another account.
               - Sid: InstanceAttributes
                 Effect: Allow
@@ -256,7 +256,7 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:network-interface/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:volume/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
-              # A start is also checked against an instance's licence configuration and host resource group.
+              # IAM also authorizes a start against an instance's licence configuration and host resource group.
               - Sid: Start
                 Effect: Allow
                 Action: ec2:StartInstances
@@ -264,7 +264,7 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
                   - !Sub arn:${AWS::Partition}:license-manager:${AWS::Region}:*:license-configuration:*
                   - !Sub arn:${AWS::Partition}:resource-groups:${AWS::Region}:*:group/*
-              # EC2 makes this grant in the caller's name. Without it, an instance whose volumes use a
+              # EC2 creates this grant on the caller's behalf. Without it, an instance whose volumes use a
               # customer managed key would stop and never start again.
               - Sid: StartWithEncryptedVolumes
                 Effect: Allow
@@ -279,7 +279,7 @@ Resources:
                 Effect: Allow
                 Action: cloudformation:DescribeStackResource
                 Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/*
-              # TagResource is here too since an entry that is being created with tags has no ARN yet.
+              # TagResource is also allowed on clusters, because an entry that is being created with tags has no ARN yet.
               - Sid: Clusters
                 Effect: Allow
                 Action:
@@ -386,8 +386,8 @@ Resources:
       Protocol: email
       Endpoint: !Ref NotificationEmail
 
-  # The visibility timeout outlasts the function's, so a message returns only once its invocation is over.
-  # No other queue may send its dead letters here, since those would get past the queue policy.
+  # The visibility timeout is longer than the function's timeout, so a message is redelivered only after its invocation ends.
+  # No other queue may send its dead letters here, because those would bypass the queue policy.
   EventQueue:
     Type: AWS::SQS::Queue
     Properties:
@@ -433,7 +433,7 @@ Resources:
             Condition:
               ArnLike:
                 aws:SourceArn: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-*
-          # Without this, anyone in the account whose own policy allows sqs:* could forge or swallow events.
+          # Without this, anyone in the account whose own policy allows sqs:* could forge or delete events.
           - Sid: NobodyElse
             Effect: Deny
             Principal: "*"
@@ -456,7 +456,7 @@ Resources:
               ArnNotLike:
                 aws:PrincipalArn: !If [HasOperatorRoles, !Ref OperatorRoles, !GetAtt Role.Arn]
 
-  # Each pattern names its source, since PutEvents refuses a source that begins with "aws.".
+  # Each pattern requires an "aws." source. PutEvents rejects such sources, so nobody can forge these events.
   Ec2CallRule:
     Type: AWS::Events::Rule
     DependsOn: QueuePolicy
@@ -537,7 +537,7 @@ Resources:
     DependsOn: QueuePolicy
     Properties:
       Name: !Sub ${AWS::StackName}-states
-      Description: An instance has come to rest in a new state.
+      Description: An instance is now running, stopped or terminated.
       EventPattern:
         source: [aws.ec2]
         detail-type: [EC2 Instance State-change Notification]
@@ -585,7 +585,7 @@ Resources:
     DependsOn: QueuePolicy
     Properties:
       Name: !Sub ${AWS::StackName}-stacks
-      Description: CloudFormation has finished with an instance.
+      Description: CloudFormation has finished creating or updating an instance.
       EventPattern:
         source: [aws.cloudformation]
         detail-type: [CloudFormation Resource Status Change]
@@ -616,7 +616,7 @@ Resources:
     DependsOn: QueuePolicy
     Properties:
       Name: !Sub ${AWS::StackName}-sweep
-      Description: Checks everything, since no source of events promises delivery.
+      Description: Checks every resource, because AWS does not guarantee to deliver events.
       ScheduleExpression: !Sub rate(${SweepMinutes} minutes)
       Targets:
         - {Id: queue, Arn: !GetAtt SweepQueue.Arn}
@@ -626,7 +626,7 @@ Resources:
     DependsOn: QueuePolicy
     Properties:
       Name: !Sub ${AWS::StackName}-tick
-      Description: Picks up the waits that have fallen due, and reports the function's health.
+      Description: Resumes delayed checks and restarts, and publishes the function's health metrics.
       ScheduleExpression: rate(5 minutes)
       Targets:
         - Id: queue
@@ -645,7 +645,7 @@ Resources:
       EventSelectors:
         - {IncludeManagementEvents: true, ReadWriteType: WriteOnly}
 
-  # Kept when the stack goes, since CloudFormation cannot delete a bucket that has objects. If the first
+  # The bucket outlives the stack, because CloudFormation cannot delete a bucket that has objects. If the first
   # deployment fails, the bucket is deleted with the rest.
   TrailBucket:
     Type: AWS::S3::Bucket
@@ -696,7 +696,7 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: [!Ref Topic]
 
-  # Every tick reports this gauge, so silence means that the function is not running.
+  # The function publishes this metric every five minutes, so missing data means that the function is not running.
   SweepOverdueAlarm:
     Type: AWS::CloudWatch::Alarm
     DependsOn: [Function, TickRule]
@@ -715,7 +715,7 @@ Resources:
       AlarmActions: [!Ref Topic]
       OKActions: [!Ref Topic]
 
-  # One or two failures are usually a throttled call that the retry mends.
+  # One or two failures are usually throttled calls that succeed when retried.
   FailingCorrectionsAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -735,7 +735,7 @@ Resources:
   StartOwedAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: undrift stopped an instance over 15 minutes ago and it is not running yet. Run undrift doctor.
+      AlarmDescription: undrift stopped an instance over 15 minutes ago and has not finished restarting it. Run undrift doctor.
       Namespace: undrift
       MetricName: StartsOwed
       Dimensions:
@@ -797,7 +797,7 @@ Outputs:
     Description: The function's role, for key policies and service control policies.
     Value: !GetAtt Role.Arn
   TopicArn:
-    Description: Findings and alarms. Subscribe to this.
+    Description: Subscribe to this topic to receive findings and alarms.
     Value: !Ref Topic
   DeadLetterQueueUrl:
     Value: !Ref DeadLetterQueue

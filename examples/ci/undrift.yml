@@ -1,11 +1,11 @@
 # A GitHub Actions workflow for a repository that keeps its documents in documents/.
-# A pull request gets the plan as a comment, and a merge pushes.
+# A pull request gets the plan as a comment, and a merge stores the documents in Parameter Store.
 #
 # Copy it to .github/workflows/, and set these variables of the repository:
 #   UNDRIFT_GIT, UNDRIFT_REV   where to build undrift from, and which commit
 #   AWS_REGION
 #   PLAN_ROLE                  a role with the policy that `deploy/stack policy read` prints
-#   PUSH_ROLE                  a role with the policies `read` and `push`. It holds the function's rights,
+#   PUSH_ROLE                  a role with the policies `read` and `push`. It can use the function's permissions,
 #                              so let only the main branch assume it.
 name: undrift
 
@@ -48,7 +48,7 @@ jobs:
           aws-region: ${{ vars.AWS_REGION }}
           role-to-assume: ${{ github.event_name == 'push' && vars.PUSH_ROLE || vars.PLAN_ROLE }}
 
-      # Status 2 means drift, which is what a change of documents is for.
+      # Exit status 2 means that the plan has changes, which is expected when documents are edited.
       - name: Plan
         if: github.event_name == 'pull_request'
         run: undrift plan --dir documents --output markdown > plan.md || [ $? -eq 2 ]

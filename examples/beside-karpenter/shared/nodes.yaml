@@ -1,4 +1,4 @@
-# A node's settings come from its EC2NodeClass, and are mended there. Here they are only watched.
+# A node's settings come from its EC2NodeClass, so fix them there. undrift only reports their drift.
 match:
   tags: {karpenter.sh/nodepool: "*"}
 mode: report

@@ -1,4 +1,4 @@
-# No production database can be stopped or terminated by accident, or take its data with it.
+# Protects production databases from an accidental stop or termination, and keeps their data volume after one.
 match:
   tags: {Env: prod, Role: "db-*"}
 instance:

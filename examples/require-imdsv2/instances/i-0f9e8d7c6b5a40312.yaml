@@ -1,4 +1,4 @@
-# An exception: this instance's agent predates IMDSv2. Its own document outweighs the shared one.
+# This instance's agent does not support IMDSv2. An instance's own document overrides a shared one.
 instance:
   metadataOptions:
     httpTokens: optional

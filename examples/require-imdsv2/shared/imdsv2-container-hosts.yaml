@@ -1,4 +1,4 @@
-# A container on a bridged network is one hop further from the metadata service.
+# A container on a bridge network needs one more hop to reach the metadata service.
 match:
   tags: {Role: [docker-host, ci-runner]}
 instance:

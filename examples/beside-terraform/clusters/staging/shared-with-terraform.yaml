@@ -1,7 +1,7 @@
-# Terraform makes most of this cluster's entries.
+# Terraform creates most of this cluster's access entries, so undrift ignores the ones not listed here.
 undeclared: ignore
 accessEntries:
-  # Terraform made this one too, and adds policies of its own. undrift keeps just this one there.
+  # Terraform also manages this entry. undrift keeps the view policy on it, and leaves its other policies alone.
   - principalArn: arn:aws:iam::123456789012:role/deploy
     ownership: {accessPolicies: additive}
     ignore: [username, kubernetesGroups]

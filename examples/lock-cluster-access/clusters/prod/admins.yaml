@@ -1,4 +1,4 @@
-# Any entry that no document lists is deleted, but for those of nodes and of EKS itself.
+# undrift deletes every access entry that no document lists, except those of nodes, AWS services and the last admin.
 undeclared: delete
 accessEntries:
   - principalArn: arn:aws:iam::123456789012:role/platform-admin

@@ -1,4 +1,4 @@
-# The entry is created at once, and from the time below it is deleted and kept deleted.
+# undrift creates this entry at once. At the time in `expires`, it deletes the entry and keeps it deleted.
 accessEntries:
   - principalArn: arn:aws:iam::123456789012:role/vendor-support
     expires: 2030-01-05T18:00:00Z
