@@ -18,7 +18,7 @@ macro_rules! examples {
 #[command(after_help = concat!(
     examples!("undrift demo", "undrift import --all --dir documents", "undrift plan --dir documents", "undrift push documents"),
     "\n\nA TARGET is i-0abc, an instance's Name, cluster/NAME, cluster/NAME/PRINCIPAL_ARN, or the ARN of any of them.",
-    "\nExit status: 0 all is well, 2 drift remains, 1 any error."
+    "\nExit status: 0 success, 2 drift remains, 1 any error."
 ))]
 pub struct Arguments {
     #[command(subcommand)]
@@ -28,18 +28,18 @@ pub struct Arguments {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Options of every command")]
+#[command(next_help_heading = "Global options")]
 pub struct Global {
-    /// The AWS profile, which may be one for SSO
+    /// The AWS profile to use, including SSO profiles
     #[arg(long, global = true, value_name = "NAME")]
     pub profile: Option<String>,
     /// The AWS Region
     #[arg(long, global = true, value_name = "NAME")]
     pub region: Option<String>,
-    /// Where the documents lie in Parameter Store [default: UNDRIFT_PREFIX, or /undrift]
+    /// The Parameter Store path that holds the documents [default: UNDRIFT_PREFIX, or /undrift]
     #[arg(long, global = true, value_name = "PATH")]
     pub prefix: Option<String>,
-    /// The form of the output; markdown is for `plan`
+    /// The output format; only `plan` supports markdown
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text", ignore_case = true)]
     pub output: Format,
 }
@@ -53,37 +53,37 @@ pub enum Format {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Watch drift being undone in a simulated account
+    /// Watch undrift correct drift in a simulated account
     #[command(after_help = examples!("undrift demo"))]
     Demo,
-    /// Serve a simulated account on 127.0.0.1, with the function running behind it
+    /// Serve a simulated account on 127.0.0.1, with undrift's Lambda function running in it
     #[command(after_help = examples!("undrift sandbox", "undrift sandbox --port 0"))]
     Sandbox {
-        /// 0 takes any that is free
+        /// The port to listen on; 0 picks a free one
         #[arg(long, default_value_t = 8377)]
         port: u16,
     },
-    /// Show drift, and what enforcing would do
+    /// Show drift and how undrift would correct it, without changing anything
     #[command(after_help = examples!("undrift plan", "undrift plan web-1 cluster/prod", "undrift plan --dir documents --output markdown"))]
     Plan(Plan),
     /// Correct drift now
     #[command(after_help = examples!("undrift apply", "undrift apply cluster/prod --replace --yes"))]
     Apply(Apply),
-    /// Show each declared value, where it came from, and why anything is held
+    /// Show each declared value, which document or tag declares it, and why any drift is not corrected
     #[command(after_help = examples!("undrift explain web-1", "undrift explain cluster/prod --dir documents"))]
     Explain(Explain),
-    /// Write documents from what runs today
+    /// Create documents from existing instances and access entries
     #[command(after_help = examples!(
         "undrift import --all --dir documents",
         "undrift import web-1 cluster/prod --dir documents",
         "undrift import --tag Env=prod --fields disableApiTermination,metadataOptions --dir documents"
     ))]
     Import(Import),
-    /// Take drift into the documents, since the change was right
+    /// Keep a manual change by updating the documents to match the live resources
     #[command(visible_alias = "refresh")]
     #[command(after_help = examples!("undrift accept --preview-only", "undrift accept web-1 --dir documents"))]
     Accept(Accept),
-    /// Check a folder of documents, offline
+    /// Check a folder of documents, without calling AWS
     #[command(after_help = examples!("undrift validate documents"))]
     Validate { dir: PathBuf },
     /// Print the JSON Schema of documents, for an editor
@@ -98,22 +98,22 @@ pub enum Command {
     /// Show what drifted, who did it, and what undrift did
     #[command(after_help = examples!("undrift history web-1", "undrift history --since 2026-01-05 --actor role/ops"))]
     History(History),
-    /// Stop corrections for a while; alone, list the pauses
+    /// Stop corrections for a while, or list the pauses if given no arguments
     #[command(after_help = examples!("undrift pause web-1 --for 2h --reason 'resizing by hand'", "undrift pause --all --reason incident", "undrift pause"))]
     Pause(Pause),
-    /// End pauses, and let halted restarts go on
+    /// End pauses, and allow restarts again after one has failed
     #[command(after_help = examples!("undrift resume web-1", "undrift resume --restarts", "undrift resume --all"))]
     Resume(Resume),
     /// Check that undrift itself is working
     #[command(after_help = examples!("undrift doctor --region eu-west-1"))]
     Doctor(Doctor),
-    /// Print the targets that an event names, offline
+    /// Print the resources that an event would make undrift check, without calling AWS
     #[command(after_help = examples!("undrift route events/ec2-delete-tags.json"))]
     Route {
         /// A JSON file, or - for standard input
         event: PathBuf,
     },
-    /// Do what the function would do with an event
+    /// Process an event as the Lambda function would, including its corrections
     #[command(after_help = examples!("undrift handle event.json", "undrift handle - --yes < event.json"))]
     Handle {
         /// A JSON file, or - for standard input
@@ -156,7 +156,7 @@ pub struct Plan {
 pub struct Apply {
     #[command(flatten)]
     pub scope: Targets,
-    /// Delete and recreate an entry whose type differs, or whose principal was recreated
+    /// Delete and recreate an access entry whose type differs, or whose IAM principal was recreated
     #[arg(long)]
     pub replace: bool,
     #[command(flatten)]
@@ -165,7 +165,7 @@ pub struct Apply {
 
 #[derive(Args)]
 pub struct Explain {
-    /// An instance, a cluster or an entry
+    /// An instance, a cluster or an access entry
     pub target: String,
     /// Use this folder's documents in place of Parameter Store's
     #[arg(long)]
@@ -178,16 +178,16 @@ pub struct Import {
     /// An instance's id or Name, cluster/NAME, or an ARN
     #[arg(value_name = "TARGET", group = "what")]
     pub targets: Vec<String>,
-    /// The instances with this tag; given again, those with all of them
+    /// Import the instances with this tag; repeat it to require several tags
     #[arg(long, value_name = "KEY=VALUE", value_parser = tag, group = "what")]
     pub tag: Vec<(String, String)>,
-    /// Every instance and every cluster
+    /// Import every instance and every cluster
     #[arg(long, group = "what", conflicts_with_all = ["targets", "tag"])]
     pub all: bool,
     /// The folder to write to
     #[arg(long)]
     pub dir: PathBuf,
-    /// Only these fields of instances, even where they are at their defaults
+    /// Import only these instance fields, even if they have their default values
     #[arg(long, value_name = "FIELD,…", value_delimiter = ',', value_parser = fields)]
     pub fields: Vec<Fields>,
     #[command(flatten)]
@@ -211,7 +211,7 @@ pub struct Accept {
 #[derive(Args)]
 pub struct Push {
     pub dir: PathBuf,
-    /// Delete the stored documents that the folder lacks
+    /// Delete stored documents that have no file in the folder
     #[arg(long)]
     pub prune: bool,
     /// Store new documents as SecureStrings
@@ -236,15 +236,15 @@ pub struct Pull {
 
 #[derive(Args)]
 pub struct History {
-    /// An instance, a cluster or an entry [default: everything]
+    /// An instance, a cluster or an access entry [default: everything]
     pub target: Option<String>,
-    /// A time ago such as 2h, a date, or a timestamp
+    /// The start of the period: a time ago such as 2h, a date, or a timestamp
     #[arg(long, value_name = "WHEN", default_value = "7d", value_parser = times::moment)]
     pub since: Moment,
-    /// Written as --since is
+    /// The end of the period, in the same formats as --since
     #[arg(long, value_name = "WHEN", value_parser = times::moment)]
     pub until: Option<Moment>,
-    /// Only where the ARN of whoever changed or corrected it has this in it
+    /// Show only findings changed or corrected by a principal whose ARN contains this text
     #[arg(long, value_name = "TEXT")]
     pub actor: Option<String>,
 }
@@ -252,16 +252,16 @@ pub struct History {
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").requires("reason")))]
 pub struct Pause {
-    /// An instance, a cluster or an entry
+    /// An instance, a cluster or an access entry
     #[arg(group = "what")]
     pub target: Option<String>,
-    /// Everything
+    /// Pause every resource
     #[arg(long, group = "what")]
     pub all: bool,
     /// How long, such as 30m or 2d
     #[arg(long = "for", value_name = "DURATION", default_value = "1h", value_parser = times::length, requires = "what")]
     pub length: Duration,
-    /// Shown to whoever wonders why drift stands
+    /// Why corrections are paused; shown with the pause and the drift that it holds
     #[arg(long, value_name = "TEXT", requires = "what")]
     pub reason: Option<String>,
     #[command(flatten)]
@@ -274,10 +274,10 @@ pub struct Resume {
     /// End only the pause of this instance, cluster or entry
     #[arg(group = "what")]
     pub target: Option<String>,
-    /// Only let restarts go on, and be tried again; pauses stay
+    /// Allow restarts again and retry the failed ones, but keep the pauses
     #[arg(long, group = "what")]
     pub restarts: bool,
-    /// End every pause, and let restarts go on
+    /// End every pause, and allow restarts again
     #[arg(long, group = "what")]
     pub all: bool,
     #[command(flatten)]
@@ -286,7 +286,7 @@ pub struct Resume {
 
 #[derive(Args)]
 pub struct Doctor {
-    /// Delete the table's items that this release cannot read
+    /// Delete the items in the stack's DynamoDB table that this release cannot read
     #[arg(long)]
     pub clear: bool,
     #[command(flatten)]

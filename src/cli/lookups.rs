@@ -1,4 +1,4 @@
-//! Checks typed names against what the account has, which no check offline can do.
+//! Checks the names in documents against the account, which `validate` cannot do offline.
 
 use super::output::page::some_of;
 use super::output::render;
@@ -14,7 +14,7 @@ impl Session {
         self.check_policies(checked).await;
     }
 
-    /// Adds a warning to each target that is gone with its cluster, which names the nearest cluster.
+    /// Adds a warning to each target whose cluster does not exist, suggesting a similar cluster name.
     pub async fn warn_of_missing_clusters(&self, checked: &mut [Checked]) {
         let is_gone =
             |one: &&mut Checked| one.report.status == Status::Gone && one.report.target.cluster().is_some();
@@ -22,7 +22,7 @@ impl Session {
         if gone.is_empty() {
             return;
         }
-        // This is only advice, so a plan stands without it.
+        // The warning is optional, so a failure here does not fail the plan.
         let Ok(clusters) = self.aws().clusters().await else { return };
         for Checked { report, .. } in gone {
             let missing = report.target.cluster().filter(|name| !clusters.iter().any(|one| one == name));
@@ -30,14 +30,14 @@ impl Session {
         }
     }
 
-    /// Marks as invalid each entry that is to get a policy which EKS lacks. If EKS will not list its
-    /// policies, the plan stands with a warning.
+    /// Marks an access entry as invalid if it would be given an access policy that EKS does not have. If
+    /// `ListAccessPolicies` fails, adds a warning instead.
     async fn check_policies(&self, checked: &mut [Checked]) {
         if checked.iter().all(|one| new_policies(one).is_empty()) {
             return;
         }
         let known = match self.aws().access_policies().await {
-            // EKS always has some, so an empty list says nothing.
+            // EKS always has policies, so an empty list is treated as a failed call.
             Ok(known) if known.is_empty() => Err("EKS listed none".into()),
             listed => listed.map_err(|failure| render::failure(&failure.to_string())),
         };
@@ -67,7 +67,7 @@ impl Session {
     }
 }
 
-/// The policies that an entry is declared to have and does not have yet, each with what declares it.
+/// Returns the access policies that an entry is declared to have but lacks, each with its source.
 fn new_policies(checked: &Checked) -> Vec<(String, String)> {
     let Checked { report, declaration, live, .. } = checked;
     let compared = declaration.values.iter().map(|(path, declared)| (path, &declared.origin));

@@ -1,4 +1,5 @@
-//! The `undrift` command. It reaches the world only through a [`Host`], so tests run it in process.
+//! The `undrift` command. Its environment, AWS configuration and terminal all come from a [`Host`], so tests
+//! can run it in process.
 
 mod args;
 mod commands;
@@ -22,7 +23,7 @@ use serde_json::json;
 
 pub use self::args::Arguments;
 use self::args::{Command, Format};
-use self::commands::{accept, brakes, check, doctor, documents, events, explain, history, import};
+use self::commands::{accept, check, doctor, documents, events, explain, history, import, pause};
 use self::output::console::Console;
 pub use self::output::console::Terminal;
 use self::output::{console, render};
@@ -32,9 +33,9 @@ use crate::aws::{Failure, SdkConfig};
 use crate::model::printable;
 
 pub struct Host {
-    /// The environment.
+    /// The environment variables.
     pub variables: BTreeMap<String, String>,
-    /// With none, the SDK's default chain is asked once a command needs AWS.
+    /// If `None`, the SDK's default provider chain is used when a command first needs AWS.
     pub config: Option<SdkConfig>,
     pub terminal: Rc<dyn Terminal>,
 }
@@ -95,7 +96,8 @@ pub async fn run(words: impl IntoIterator<Item = impl Into<OsString>>, host: Hos
     })
 }
 
-/// clap quotes what was typed, which may be a file's name with escapes in it. Then its own go too.
+/// Renders a usage error. clap quotes the arguments, which may contain terminal escape sequences. If any
+/// does, the message is escaped and loses clap's colours.
 fn usage_text(usage: &clap::Error, words: &[OsString]) -> String {
     if words.iter().map(|word| word.to_string_lossy()).all(|word| printable(&word) == word) {
         return usage.render().ansi().to_string();
@@ -120,8 +122,8 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
         Command::Push(args) => documents::push(context, args).await,
         Command::Pull(args) => documents::pull(context, args).await,
         Command::History(args) => history::history(context, args).await,
-        Command::Pause(args) => brakes::pause(context, args).await,
-        Command::Resume(args) => brakes::resume(context, args).await,
+        Command::Pause(args) => pause::pause(context, args).await,
+        Command::Resume(args) => pause::resume(context, args).await,
         Command::Doctor(args) => doctor::doctor(context, args).await,
         Command::Route { event } => events::route(context, &event),
         Command::Handle { event, consent } => events::handle(context, &event, consent).await,

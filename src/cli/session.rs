@@ -1,4 +1,4 @@
-//! From options and variables to an engine on one account.
+//! Builds an engine for one account and Region from the options, the environment and the stack's settings.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,10 +15,10 @@ use crate::aws::{Api, Aws, Clients, Failure, Fault, Hub, Profile, SdkConfig, Sig
 use crate::engine::{Checked, Engine, Log, Options, Setup};
 use crate::model::{Report, Settings, Target};
 
-/// In percent of each API's rate. More than a stack's, since someone is waiting.
+/// The percentage of each API's rate limit to use. It is above a stack's, because a person is waiting.
 const API_SHARE: &str = "75";
 
-/// For the first call, which waits on SSO or on a process that may ask for a code.
+/// The timeout of the first call, which may wait for SSO or for a credential process that asks for a code.
 const SIGN_IN: Duration = Duration::from_secs(30);
 
 pub struct Context {
@@ -51,7 +51,7 @@ impl Context {
         })?)
     }
 
-    /// Needs no AWS.
+    /// Returns the Parameter Store prefix, without calling AWS.
     pub fn prefix(&self) -> Result<String> {
         Ok(self.settings(&Value::Null)?.prefix)
     }
@@ -93,7 +93,7 @@ impl Context {
     }
 
     async fn load_config(&self) -> Result<SdkConfig> {
-        // A broken config file is an error only once it is missed, since variables may say all that is needed.
+        // Ignore a broken config file here, since environment variables may supply everything.
         let of_profile = self.read_profile().ok().and_then(|profile| {
             Some((profile.ca_bundle?, format!("the ca_bundle of the profile {}", profile.name)))
         });
@@ -107,7 +107,7 @@ impl Context {
         Profile::read(self.global.profile.as_deref(), &self.variables)
     }
 
-    /// Passes on those of the engine's complaints that no report carries.
+    /// Returns a log that turns the engine's warnings and errors into CLI warnings, unless a report has them.
     fn log(&self) -> Log {
         let console = self.console.clone();
         Box::new(move |line| {
@@ -127,10 +127,10 @@ impl Context {
         self.global.profile.clone().or_else(|| self.variable("AWS_PROFILE"))
     }
 
-    /// What to do about a failed call, where its own words do not say.
+    /// Returns advice for a failed call whose own message does not say what to do.
     pub fn advice(&self, failure: &Failure) -> Option<String> {
         match failure.fault {
-            // The call for a role's or a session's credentials can be the one that meets the certificate.
+            // A certificate error can also surface while fetching a role's or a session's credentials.
             Fault::Unavailable | Fault::Credentials if failure.detail.contains("invalid peer certificate") => Some(
                 "the server's certificate is not trusted: if a proxy signs it, name the proxy's root certificate in AWS_CA_BUNDLE or in the profile's ca_bundle"
                     .into(),
@@ -175,10 +175,11 @@ impl Context {
     }
 }
 
-/// The warning for a message to the function that did not go. The command itself did its work.
+/// Returns the warning for an SQS message to the Lambda function that could not be sent. The command itself
+/// succeeded.
 pub fn unsent(failure: &str) -> String {
     format!(
-        "the function was not told, so what follows waits for the next sweep: only the stack's OperatorRoles may use its queues ({failure})"
+        "the Lambda function was not notified, so any follow-up work waits for the next sweep: only the stack's OperatorRoles may use its queues ({failure})"
     )
 }
 
@@ -203,7 +204,8 @@ impl Session {
         &self.engine.settings().prefix
     }
 
-    /// `account 123456789012 in us-east-1`, so that nobody agrees to a write in the wrong place.
+    /// Returns text such as `account 123456789012 in us-east-1`. Prompts include it, so that nobody confirms
+    /// a write to the wrong account.
     pub fn place(&self) -> String {
         format!("account {} in {}", self.account, self.aws().region())
     }

@@ -1,4 +1,4 @@
-//! Targets as people type them: ids, Names, and ARNs from the console.
+//! Resolves targets as users type them: ids, Name tags, and ARNs from the console.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use crate::aws::Selection;
 use crate::model::{Arn, Principal, Target, TargetError};
 
 impl Session {
-    /// With none typed, everything.
+    /// Resolves each typed target. An empty list means every resource.
     pub async fn targets(&self, typed: &[String]) -> Result<Vec<Target>> {
         let mut targets = Vec::new();
         for text in typed {
@@ -23,7 +23,7 @@ impl Session {
         Ok(if targets.is_empty() { vec![Target::Sweep] } else { targets })
     }
 
-    /// Whoever means an instance called `sweep` must not get the whole account.
+    /// Fails if an instance's Name is `sweep`, so that a user who means it does not target the whole account.
     async fn refuse_namesakes_of_sweep(&self) -> Result<()> {
         let word = Target::Sweep.to_string();
         let named = self.aws().instances(Selection::Tag("Name", &word)).await?;
@@ -35,7 +35,8 @@ impl Session {
         Ok(())
     }
 
-    /// An instance, a cluster or an entry, and nothing that only leads to them.
+    /// Resolves an instance, a cluster or an access entry. Refuses other targets, such as a network
+    /// interface.
     pub async fn resource(&self, text: &str) -> Result<Target> {
         match self.target(text).await? {
             target @ (Target::Instance(_) | Target::Cluster(_) | Target::Entry { .. }) => Ok(target),
@@ -68,7 +69,7 @@ impl Session {
         };
         ensure!(
             parts.region == self.aws().region() && parts.account == self.account,
-            "{arn} is not of {}: choose its --profile and --region",
+            "{arn} is not in {}: choose its --profile and --region",
             self.place()
         );
         let target: Target = target.parse()?;
@@ -79,7 +80,9 @@ impl Session {
             .retain(|arn| Principal::parse(arn).is_some_and(|principal| principal.identity() == identity));
         match &principals[..] {
             [principal] => Ok(Target::Entry { cluster: cluster.into(), principal: principal.clone() }),
-            _ => bail!("{arn} names no one entry that exists: write {target}/PRINCIPAL_ARN"),
+            _ => {
+                bail!("{arn} does not match exactly one existing access entry: write {target}/PRINCIPAL_ARN")
+            }
         }
     }
 
@@ -87,10 +90,10 @@ impl Session {
         match &self.aws().instances(Selection::Tag("Name", name)).await?[..] {
             [instance] => Ok(Target::Instance(instance.id.clone())),
             [] if Path::new(name).is_dir() => {
-                bail!("{name} is a folder, and no instance's Name: write `--dir {name}`")
+                bail!("{name} is a folder, not an instance's Name: write `--dir {name}`")
             }
             [] => bail!(
-                "no instance of {} has the Name {name:?}: write an id, an ARN, or cluster/NAME for a cluster",
+                "no instance in {} has the Name {name:?}: write an id, an ARN, or cluster/NAME for a cluster",
                 self.place()
             ),
             several => bail!(

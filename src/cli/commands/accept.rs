@@ -55,13 +55,13 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
         .await;
     session.warn_of_missing_clusters(&mut checked).await;
     let names = render::names(&checked);
-    // What could not be read whole is left alone: unknown is not absent.
+    // Skip resources that could not be read completely: an unread value must not be accepted as absent.
     let (drifted, others): (Vec<_>, Vec<_>) =
         checked.into_iter().partition(|checked| checked.report.status == Status::Drifted);
     let others = session.report(&others).resources;
 
     let mut acceptance = Acceptance::new(session.prefix(), documents, session.engine.settings().trust_tags);
-    let refusals = take_in(&session, &drifted, &mut acceptance).await?;
+    let refusals = accept_each(&session, &drifted, &mut acceptance).await?;
     let (mut page, mut accepted, mut refused) = (Page::default(), Vec::new(), Vec::new());
     for (Checked { report, live, .. }, refusals) in drifted.iter().zip(refusals) {
         let inverse = inverted(report, &refusals);
@@ -106,8 +106,8 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
     Ok(exit)
 }
 
-/// Tells `acceptance` of each resource, and gives what it refused of each.
-async fn take_in(
+/// Passes each drifted resource to `acceptance`, and returns the refusals for each.
+async fn accept_each(
     session: &Session,
     drifted: &[Checked],
     acceptance: &mut Acceptance,
@@ -115,7 +115,7 @@ async fn take_in(
     let aws = session.aws();
     let targets = drifted.iter().map(|checked| &checked.report.target);
     let ids = Vec::from_iter(targets.filter(|target| target.cluster().is_none()).map(ToString::to_string));
-    // For the names of their security groups. The values are those that the plan saw.
+    // Read the instances only for their security groups' names. The accepted values come from the plan.
     let instances = aws.instances(Selection::Ids(&ids)).await?;
     let mut refusals = Vec::new();
     for Checked { report, plan, declaration, live } in drifted {
@@ -144,8 +144,8 @@ async fn take_in(
     Ok(refusals)
 }
 
-/// The plan's changes turned round, less those refused: `live` is what was declared, and `desired`
-/// what will be.
+/// Returns the plan's changes reversed, without the refused ones: `live` is the old declared value, and
+/// `desired` is the new one.
 fn inverted(report: &ResourceReport, refusals: &[Refusal]) -> ResourceReport {
     let whole = match &report.target {
         Target::Entry { principal, .. } => principal.clone(),
@@ -165,7 +165,7 @@ fn inverted(report: &ResourceReport, refusals: &[Refusal]) -> ResourceReport {
     ResourceReport { changes: changes.collect(), ..report.clone() }
 }
 
-/// What becomes of one resource, given its [`inverted`] report.
+/// Renders what `accept` will do for one resource, given its [`inverted`] report.
 fn resource_page(inverse: &ResourceReport, exists: bool, refusals: &[Refusal], names: &Names) -> Page {
     let fate = match (inverse.changes.is_empty(), exists) {
         (true, _) => " cannot be accepted",
@@ -183,7 +183,7 @@ fn resource_page(inverse: &ResourceReport, exists: bool, refusals: &[Refusal], n
 
 fn accepted_page(amount: &str, home: &Home) -> Page {
     let next = match home {
-        Home::Local(_) => "The function goes by the old text until `undrift push`.",
+        Home::Local(_) => "The Lambda function uses the old documents until you run `undrift push`.",
         Home::Stored(_) => "If a folder holds these documents too, run `undrift pull --overwrite` on it.",
     };
     let mut page = Page::of(GREEN.bold(), format_args!("Accepted {amount}."));

@@ -40,8 +40,8 @@ pub fn validate(context: &Context, dir: &Path) -> Result<Exit> {
     Ok(Exit::Error.when(!errors.is_empty()))
 }
 
-/// What `edits` can bear on.
-fn reach(prefix: &str, edits: &[Edit]) -> Vec<Target> {
+/// Returns the targets that `edits` can affect: everything, if a shared document is among them.
+fn affected_targets(prefix: &str, edits: &[Edit]) -> Vec<Target> {
     let owners: Option<BTreeSet<_>> =
         edits.iter().map(|edit| Place::of(prefix, &edit.name)?.owner()).collect();
     owners.map_or_else(|| vec![Target::Sweep], Vec::from_iter)
@@ -68,7 +68,7 @@ pub async fn push(context: &Context, args: Push) -> Result<Exit> {
     }
 
     let options = Options { preview: true, documents: Some(&store.documents(&edits)), ..Options::default() };
-    let mut checked = session.check(&reach(session.prefix(), &edits), options).await;
+    let mut checked = session.check(&affected_targets(session.prefix(), &edits), options).await;
     session.check_names(&mut checked).await;
     let plan = session.report(&checked);
     let order = store.order(&session, &edits).await?;
@@ -96,10 +96,10 @@ pub async fn push(context: &Context, args: Push) -> Result<Exit> {
     Ok(Exit::Well)
 }
 
-/// Names every file whose instance no longer exists, since `--prune` keeps what the folder has.
+/// Warns of each file whose instance no longer exists. `--prune` keeps a document while its file exists.
 async fn warn_of_gone_instances(session: &Session, folder: &Folder, console: &Console) {
     let ids = Vec::from_iter(folder.documents().instances().map(String::from));
-    // This is only advice, so a push goes on without it.
+    // The warning is optional, so a failure here does not fail the push.
     let Ok(live) = session.aws().instances(Selection::Ids(&ids)).await else { return };
     let live =
         BTreeSet::from_iter(live.into_iter().filter(|one| one.power != Power::Terminated).map(|one| one.id));
@@ -113,7 +113,8 @@ async fn warn_of_gone_instances(session: &Session, folder: &Folder, console: &Co
     }
 }
 
-/// The edits that bring `store` to `folder`, and the stored documents that stay though the folder lacks them.
+/// Returns the edits that make `store` match `folder`, and the stored documents that are kept although they
+/// have no file.
 fn to_push<'a>(
     folder: &Folder,
     store: &'a Store,
@@ -127,7 +128,7 @@ fn to_push<'a>(
         if edit.old.as_ref().is_none_or(|old| !is_same(old, &file.text)) {
             if !edit.secure && mentions_user_data(&file.text) {
                 console.warn(format_args!(
-                    "{name} has user data, and is no SecureString: --secure makes a new document one"
+                    "{name} has user data, but is not a SecureString: --secure stores new documents as SecureStrings"
                 ));
             }
             edits.push(edit);
@@ -137,8 +138,10 @@ fn to_push<'a>(
     let (pruned, kept): (Vec<_>, Vec<_>) = lacking.partition(|name| args.prune || is_bridge(name));
     edits.extend(pruned.into_iter().map(|name| store.edit(name, None)));
     if !kept.is_empty() {
-        console
-            .warn(format_args!("stored, not in the folder, and in force until --prune: {}", some_of(&kept)));
+        console.warn(format_args!(
+            "these stored documents are not in the folder, and stay in force until you push with --prune: {}",
+            some_of(&kept)
+        ));
     }
     (edits, kept)
 }
@@ -151,7 +154,7 @@ fn push_page(prefix: &str, edits: &[Edit], plan: &Report, names: &Names, exposed
         let exposed = some_of(exposed);
         page.gap().line(YELLOW, "warning: ").then(
             PLAIN,
-            format_args!("between these writes a mix of old and new documents may be enforced on {exposed}: `undrift pause` first"),
+            format_args!("between these writes a mix of old and new documents may be enforced on {exposed}: run `undrift pause` first"),
         );
     }
     page
@@ -186,7 +189,8 @@ pub async fn pull(context: &Context, args: Pull) -> Result<Exit> {
         Vec::from_iter(folder.files.iter().filter(|(name, _)| !store.parameters.contains_key(*name)));
     if !unstored.is_empty() {
         let files = some_of(unstored.iter().map(|(_, file)| file.path.display()));
-        console.warn(format_args!("in the folder, not stored, and left as they are: {files}"));
+        console
+            .warn(format_args!("these files are not in Parameter Store, and were left as they are: {files}"));
     }
     if !edits.is_empty() {
         let question = format!("Write {} from {}?", count(edits.len(), "file"), session.place());
@@ -203,7 +207,7 @@ pub async fn pull(context: &Context, args: Pull) -> Result<Exit> {
         let files = count(kept.len(), "file");
         page.then(
             YELLOW,
-            format_args!(" Kept {files} with other text, shown above: --overwrite takes the stored one."),
+            format_args!(" Kept {files} with local changes, shown above: --overwrite replaces them with the stored text."),
         );
     }
     console.answer(json!({"documents": edits::json(&edits), "kept": edits::json(&kept)}), &page);

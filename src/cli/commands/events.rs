@@ -17,7 +17,7 @@ use crate::cli::session::Context;
 use crate::cli::storage::folder::read_text;
 use crate::model::{Report, Trigger};
 
-/// The most that Lambda takes, and gives an invocation.
+/// Lambda's limits on an event's size and on an invocation's duration.
 const LARGEST_EVENT: u64 = 6 << 20;
 const LONGEST_RUN: Duration = Duration::from_secs(900);
 
@@ -41,7 +41,9 @@ fn targets(triggers: &[Trigger]) -> BTreeSet<String> {
 pub fn route(context: &Context, file: &Path) -> Result<Exit> {
     let (_, triggers) = read(context, file)?;
     if triggers.is_empty() {
-        context.console.warn("the event names no target: it is of an unrelated or failed call, or a dry run");
+        context
+            .console
+            .warn("the event names no target: it is for an unrelated or failed call, or a dry run");
     }
     let mut page = Page::default();
     for target in targets(&triggers) {
@@ -58,14 +60,17 @@ pub async fn handle(context: &Context, file: &Path, consent: Consent) -> Result<
     let (event, triggers) = read(context, file)?;
     let session = context.connect().await?;
     let named = if triggers.is_empty() { "no target".into() } else { some_of(targets(&triggers)) };
-    let question = format!("Correct whatever it leads to, in {}?", session.place());
+    let question = format!("Correct any drift that this event leads to, in {}?", session.place());
     context.console.confirm(Page::of(PLAIN, format_args!("The event names {named}.")), &question, consent)?;
 
     let handling = session.engine.handle(event, session.aws().now() + LONGEST_RUN);
     let answer = Box::pin(handling).await.map_err(|error| anyhow!(error))?;
     let (page, exit) = match Report::deserialize(&answer) {
         Ok(Report { resources, .. }) if resources.is_empty() => (
-            Page::of(BOLD, "Nothing was checked here: it needs no look, or went to the stack's queue."),
+            Page::of(
+                BOLD,
+                "Nothing was checked here: the event needs no check, or was sent to the stack's queue.",
+            ),
             Exit::Well,
         ),
         Ok(Report { resources, .. }) => {

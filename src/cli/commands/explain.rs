@@ -16,15 +16,15 @@ use crate::model::{
     Declaration, Declared, Doubt, Field, Mode, Origin, Path, Restart, Status, Target, Value, clock,
 };
 
-/// One thing that is declared of a resource.
+/// One row of the output: a value or a rule that is declared for the resource.
 #[derive(Serialize)]
-struct Claim {
+struct Row {
     /// `value`, `initial`, `exact`, `required` or `ignore`.
     kind: &'static str,
     path: String,
     value: Json,
     source: String,
-    /// What keeps it from being written, whether or not it has drifted.
+    /// Why undrift would not write it, whether or not it has drifted.
     notes: Vec<String>,
     overrode: Vec<Overridden>,
     #[serde(skip)]
@@ -37,7 +37,7 @@ struct Overridden {
     value: Json,
 }
 
-impl Claim {
+impl Row {
     fn new(kind: &'static str, path: impl ToString, words: impl ToString, source: impl ToString) -> Self {
         let (path, words, source) = (path.to_string(), words.to_string(), source.to_string());
         Self { kind, path, value: Json::Null, source, notes: Vec::new(), overrode: Vec::new(), words }
@@ -56,7 +56,7 @@ impl Claim {
     }
 }
 
-fn value_claim(declaration: &Declaration, path: &Path, declared: &Declared) -> Claim {
+fn value_row(declaration: &Declaration, path: &Path, declared: &Declared) -> Row {
     let value = Value::json_of(declared.value.as_ref());
     let words = match &declared.value {
         None if path.field == Field::Username => "as EKS chooses".into(),
@@ -68,40 +68,39 @@ fn value_claim(declaration: &Declaration, path: &Path, declared: &Declared) -> C
         source: source.to_string(),
         value: Value::json_of(value.as_ref()),
     });
-    let mut claim =
-        Claim { value, overrode: weaker.collect(), ..Claim::from("value", path, words, &declared.origin) };
-    claim.notes.extend(declaration.ignores(path).then(|| "ignored".into()));
-    claim
+    let mut row =
+        Row { value, overrode: weaker.collect(), ..Row::from("value", path, words, &declared.origin) };
+    row.notes.extend(declaration.ignores(path).then(|| "ignored".into()));
+    row
 }
 
-fn claims(declaration: &Declaration) -> Vec<Claim> {
-    let mut claims = Vec::new();
+fn rows(declaration: &Declaration) -> Vec<Row> {
+    let mut rows = Vec::new();
     if let Some(presence) = &declaration.presence {
         let state = if presence.present { "present" } else { "absent" };
-        claims.push(Claim {
+        rows.push(Row {
             value: state.into(),
-            ..Claim::from("value", Field::State.name(), state, &presence.origin)
+            ..Row::from("value", Field::State.name(), state, &presence.origin)
         });
-        claims.extend(presence.expires.map(|time| Claim {
+        rows.extend(presence.expires.map(|time| Row {
             value: json!(time),
-            ..Claim::from("value", "expires", clock(time), &presence.origin)
+            ..Row::from("value", "expires", clock(time), &presence.origin)
         }));
-        claims.extend(declaration.initial.iter().map(|(path, value)| Claim {
+        rows.extend(declaration.initial.iter().map(|(path, value)| Row {
             value: value.to_json(),
-            ..Claim::from("initial", path, format!("{} when created", value.to_json()), &presence.origin)
+            ..Row::from("initial", path, format!("{} when created", value.to_json()), &presence.origin)
         }));
     }
-    claims.extend(declaration.values.iter().map(|(path, declared)| value_claim(declaration, path, declared)));
+    rows.extend(declaration.values.iter().map(|(path, declared)| value_row(declaration, path, declared)));
     let Declaration { exact, required_tags, ignore, .. } = declaration;
-    claims
-        .extend(exact.iter().map(|(field, origin)| Claim::from("exact", field.name(), "no others", origin)));
-    claims.extend(
+    rows.extend(exact.iter().map(|(field, origin)| Row::from("exact", field.name(), "no others", origin)));
+    rows.extend(
         required_tags
             .iter()
-            .map(|(key, source)| Claim::new("required", Path::member(Field::Tags, key), "required", source)),
+            .map(|(key, source)| Row::new("required", Path::member(Field::Tags, key), "required", source)),
     );
-    claims.extend(ignore.iter().map(|(pattern, source)| Claim::new("ignore", pattern, "ignored", source)));
-    claims
+    rows.extend(ignore.iter().map(|(pattern, source)| Row::new("ignore", pattern, "ignored", source)));
+    rows
 }
 
 fn restart(declaration: &Declaration, now: Timestamp) -> String {
@@ -122,20 +121,17 @@ fn restart(declaration: &Declaration, now: Timestamp) -> String {
     format!("{when}, but not within {:#} of a launch", declaration.bootstrap)
 }
 
-fn table(claims: &[Claim]) -> Page {
-    let widest = |of: fn(&Claim) -> &str| {
-        claims.iter().map(|claim| of(claim).chars().count()).filter(|n| *n <= 48).max()
-    };
-    let (paths, words) =
-        (widest(|claim| &claim.path).unwrap_or(0), widest(|claim| &claim.words).unwrap_or(0));
+fn table(rows: &[Row]) -> Page {
+    let widest =
+        |of: fn(&Row) -> &str| rows.iter().map(|row| of(row).chars().count()).filter(|n| *n <= 48).max();
+    let (paths, words) = (widest(|row| &row.path).unwrap_or(0), widest(|row| &row.words).unwrap_or(0));
     let mut page = Page::default();
-    for claim in claims {
-        page.line(PLAIN, format_args!("{:paths$}  {:words$}  ", claim.path, claim.words))
-            .then(DIM, &claim.source);
-        for note in &claim.notes {
+    for row in rows {
+        page.line(PLAIN, format_args!("{:paths$}  {:words$}  ", row.path, row.words)).then(DIM, &row.source);
+        for note in &row.notes {
             page.then(CYAN, format_args!("  [{note}]"));
         }
-        for Overridden { source, value } in &claim.overrode {
+        for Overridden { source, value } in &row.overrode {
             page.line(DIM, format_args!("{:paths$}  overrides {value} of {source}", ""));
         }
     }
@@ -155,10 +151,10 @@ pub async fn explain(context: &Context, args: Explain) -> Result<Exit> {
 
     let (mut page, mut result) = (Page::default(), json!(whole));
     for (position, Checked { report, declaration, .. }) in checked.iter().enumerate() {
-        let (claims, explained) = (claims(declaration), &mut result["resources"][position]);
-        let mut body = table(&claims);
-        explained["declared"] = json!(claims);
-        if matches!(report.target, Target::Instance(_)) && !claims.is_empty() {
+        let (rows, explained) = (rows(declaration), &mut result["resources"][position]);
+        let mut body = table(&rows);
+        explained["declared"] = json!(rows);
+        if matches!(report.target, Target::Instance(_)) && !rows.is_empty() {
             let restart = restart(declaration, whole.time);
             body.line(DIM, format_args!("Restarts: {restart}"));
             explained["restart"] = restart.into();

@@ -15,7 +15,7 @@ pub async fn history(context: &Context, args: History) -> Result<Exit> {
     let session = context.connect().await?;
     session.need_table("history")?;
     let target = session.targets(args.target.as_slice()).await?.remove(0);
-    // Findings go by the instance that these lead to.
+    // Findings are stored under the instance, never under its network interface or profile association.
     ensure!(
         !matches!(target, Target::Interface(_) | Target::Association(_)),
         TargetError(target.to_string())

@@ -18,7 +18,7 @@ use crate::declare::{Imported, import_cluster, import_instance};
 use crate::model::{Field, Instance, Kind, Target, Value, tags_of};
 use crate::plan::owner;
 
-/// Reads under way at once. Their rate is paced apart from this.
+/// The number of concurrent reads. The API rate is limited separately.
 const AT_ONCE: usize = 12;
 
 pub async fn import(context: &Context, args: Import) -> Result<Exit> {
@@ -26,7 +26,7 @@ pub async fn import(context: &Context, args: Import) -> Result<Exit> {
     let session = context.connect().await?;
     let (mut instances, mut clusters) = choose(&session, &args).await?;
 
-    // Their documents may hold edits that live state knows nothing of.
+    // Skip resources that already have documents, which may hold edits that an import would overwrite.
     let (documents, mut skipped) = (folder.documents(), Vec::new());
     skipped.extend(
         documents
@@ -129,7 +129,11 @@ async fn choose(session: &Session, args: &Import) -> Result<(BTreeMap<String, In
             others.iter().all(|(key, value)| tags_of(&instance.state).get(key) == Some(value))
         });
         let wanted = some_of(args.tag.iter().map(|(key, value)| format!("{key}={value}")));
-        ensure!(!tagged.is_empty(), "no instance of {} has {wanted}: letter case counts", session.place());
+        ensure!(
+            !tagged.is_empty(),
+            "no instance in {} has {wanted}: tags are case-sensitive",
+            session.place()
+        );
         instances.extend(tagged);
     }
     if args.all {

@@ -14,13 +14,13 @@ use super::page::{BOLD, PLAIN, Page, RED, YELLOW};
 use crate::cli::args::{Consent, Format};
 use crate::model::{Report, printable_json};
 
-/// The standard streams. Text comes with its colours, for the terminal to keep or drop.
+/// The standard streams. Text arrives with ANSI colours, which the implementation may strip.
 pub trait Terminal {
     fn out(&self, text: &str) -> io::Result<()>;
     fn err(&self, text: &str) -> io::Result<()>;
     fn input(&self) -> Box<dyn Read>;
     fn can_ask(&self) -> bool;
-    /// The line typed in answer.
+    /// Prints `question` and returns the line that the user types.
     fn ask(&self, question: &str) -> String;
     /// Whether standard output goes to a screen, and not to a file or a pipe.
     fn shows_output(&self) -> bool;
@@ -62,9 +62,9 @@ impl Terminal for Standard {
 pub struct Console {
     pub terminal: Rc<dyn Terminal>,
     pub format: Format,
-    /// Why output stopped. The command still runs to its end, so that no write is left half done.
+    /// The error that stopped output. The command still finishes, so that no AWS change is left half done.
     broken: RefCell<Option<io::Error>>,
-    /// Kept for the end, where no progress bar draws over them.
+    /// Warnings to print when the command ends, so that no progress bar draws over them.
     late_warnings: RefCell<Vec<String>>,
 }
 
@@ -92,12 +92,12 @@ impl Console {
         self.write(&printable_json(&format!("{:#}\n", versioned(object))));
     }
 
-    /// The command's result, in whichever form was asked for.
+    /// Prints the command's result: `object` with `--output json`, and `page` otherwise.
     pub fn answer(&self, object: Value, page: &Page) {
         if self.is_json() { self.json(object) } else { self.write(&page.styled()) }
     }
 
-    /// One of a stream of results, which as JSON take a line each.
+    /// Prints one of a stream of results. As JSON, each takes one line.
     pub fn tell(&self, object: Value, page: &Page) {
         if self.is_json() {
             self.write(&printable_json(&format!("{}\n", versioned(object))));
@@ -107,7 +107,7 @@ impl Console {
     }
 
     fn aside(&self, page: &Page) {
-        // There is nowhere left to complain to.
+        // If standard error fails, there is nowhere to report it.
         let _ = self.terminal.err(&page.styled());
     }
 
@@ -135,7 +135,7 @@ impl Console {
         if consent.yes {
             return Ok(());
         }
-        // Nobody is asked to agree to what went to a file or a pipe.
+        // If the preview did not reach the screen, show it on standard error before asking.
         if self.is_json() || (self.terminal.can_ask() && !self.terminal.shows_output()) {
             self.aside(&preview);
         }
@@ -149,7 +149,7 @@ impl Console {
         Ok(())
     }
 
-    /// A bar, or a counter where the total is not known. It clears itself when dropped.
+    /// Starts a progress bar, or a counter if the total is unknown. It clears itself when dropped.
     pub fn progress(&self, doing: &'static str, total: Option<usize>) -> ProgressBar {
         if !self.terminal.shows_progress() {
             return ProgressBar::hidden();
@@ -158,13 +158,14 @@ impl Console {
             Some(total) => (ProgressBar::new(total as u64), "{msg} {bar:30} {pos}/{len}, {eta} left"),
             None => (ProgressBar::new_spinner(), "{spinner} {msg}: {pos} in {elapsed}"),
         };
-        let style = ProgressStyle::with_template(template).expect("the templates are sound");
+        let style = ProgressStyle::with_template(template).expect("the templates are valid");
         let bar = bar.with_style(style).with_message(doing);
         bar.enable_steady_tick(Duration::from_millis(100));
         bar
     }
 
-    /// A reader that has seen enough is no error. A full disk is.
+    /// Prints the deferred warnings, and fails if output could not be written, as on a full disk. A closed
+    /// pipe, as with `| head`, is not an error.
     pub fn finish(&self) -> Result<()> {
         self.late_warnings.take().into_iter().for_each(|warning| self.warn(warning));
         let failure = self.broken.take().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);

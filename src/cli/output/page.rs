@@ -1,4 +1,5 @@
-//! Styled lines. All text for people goes through here, which is what keeps users' text from acting.
+//! Styled lines of output. All human-readable text goes through here, so that control characters in tags and
+//! names are escaped before they reach a terminal.
 
 use std::fmt::Display;
 
@@ -33,7 +34,7 @@ impl Page {
         self.then(style, text)
     }
 
-    /// Goes on with the last line.
+    /// Appends to the last line.
     pub fn then(&mut self, style: Style, text: impl Display) -> &mut Self {
         if let Some(line) = self.0.last_mut() {
             line.push((style, printable(&text.to_string())));
@@ -41,7 +42,7 @@ impl Page {
         self
     }
 
-    /// A blank line, but never the first or a second.
+    /// Adds a blank line, unless the page is empty or already ends with one.
     pub fn gap(&mut self) -> &mut Self {
         if self.0.last().is_some_and(|line| !line.is_empty()) {
             self.0.push(Vec::new());
@@ -70,7 +71,8 @@ impl Page {
         self.0.iter().map(|line| line.iter().map(|(_, text)| text.as_str()).collect())
     }
 
-    /// A fenced block, in which nothing is markup. Signs move to the margin, where they get colour.
+    /// Renders the page as a fenced `diff` block, so that nothing in it is read as Markdown. Signs such as
+    /// `+` move to the first column, where GitHub colours them.
     pub fn markdown(&self) -> String {
         let (mut body, mut left_out) = (String::new(), 0);
         for line in self.plain_lines() {

@@ -1,18 +1,18 @@
-//! Reports, for people.
+//! Renders reports as human-readable text.
 
 use std::collections::BTreeMap;
 
 use anstyle::Style;
 use serde_json::Value;
+use strum::VariantArray;
 
 use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW, count, some_of};
 use crate::aws::Failure;
 use crate::cli::Exit;
 use crate::engine::Checked;
 use crate::model::{Change, Field, Outcome, Path, Reason, ResourceReport, Shape, Status, Target};
-use strum::VariantArray;
 
-/// A longer path pushes only its own value to the right.
+/// Values are aligned after paths up to this width. A longer path does not widen the column.
 const WIDEST_PATH: usize = 48;
 
 /// Instances' `Name` tags.
@@ -44,7 +44,7 @@ pub fn exit(resources: &[ResourceReport]) -> Exit {
     resources.iter().map(of).max().unwrap_or(Exit::Well)
 }
 
-/// A failed call's text, with what to do if it was denied.
+/// Shortens a failed AWS call's message, and adds advice if the call was denied.
 pub fn failure(text: &str) -> String {
     // EC2 adds a page of ciphertext to a denial, and the SDK a list of where it looked for credentials.
     let text = [" Encoded authorization failure message", ". Attempted:"]
@@ -52,7 +52,7 @@ pub fn failure(text: &str) -> String {
         .fold(text, |text, noise| text.split_once(noise).map_or(text, |(kept, _)| kept));
     match Failure::denial_in(text) {
         Some((call, detail)) => {
-            format!("{call} was denied: have it allowed, or choose another --profile ({detail})")
+            format!("{call} was denied: allow it in your IAM policy, or choose another --profile ({detail})")
         }
         None => text.into(),
     }
@@ -70,7 +70,7 @@ fn sign(change: &Change) -> (Style, &'static str) {
     }
 }
 
-/// One line for each, under the name of whatever declares it.
+/// Renders one line per change, grouped under the document or tag that declares it.
 pub fn changes(changes: &[Change]) -> Page {
     let has_value = |change: &&Change| {
         !field(change).is_some_and(|field| field == Field::State || field.row().shape == Shape::Set)
@@ -112,7 +112,7 @@ pub fn changes(changes: &[Change]) -> Page {
     page
 }
 
-/// What is to become of a resource, or has.
+/// Returns the style, sign and phrase that say what will happen, or has happened, to a resource.
 fn fate(resource: &ResourceReport) -> (Style, &'static str, &'static str) {
     let with = |outcome| resource.changes.iter().filter(move |change| change.outcome == outcome);
     let (is_planned, is_corrected) =
@@ -125,7 +125,7 @@ fn fate(resource: &ResourceReport) -> (Style, &'static str, &'static str) {
         Some(change) if change.live.is_null() => (GREEN, "+", tense("will be created", "was created")),
         Some(_) => (RED, "-", tense("will be deleted", "was deleted")),
         None if writes(|field| matches!(field, Field::Type | Field::PrincipalArn)) => {
-            (RED, "-/+", tense("will be deleted and created anew", "was deleted and created anew"))
+            (RED, "-/+", tense("will be deleted and recreated", "was deleted and recreated"))
         }
         None if is_planned && writes(|field| field.row().needs_stop) => {
             (YELLOW, "~", "will be corrected, with a restart if it is running")
@@ -153,7 +153,7 @@ pub fn resource(resource: &ResourceReport, names: &Names) -> Page {
 }
 
 impl Page {
-    /// A resource's error and warnings.
+    /// Appends a resource's error and warnings.
     pub fn append_notes(mut self, resource: &ResourceReport) -> Self {
         if let Some(error) = &resource.error {
             self.line(RED, "error: ").then(PLAIN, failure(error));
@@ -165,7 +165,8 @@ impl Page {
     }
 }
 
-/// All that is worth a look. An error or a warning stands once, however many resources have it.
+/// Renders the resources that have changes, are missing or are undeclared. Each distinct error or warning is
+/// printed once, with the resources that it affects.
 pub fn resources(resources: &[ResourceReport], names: &Names) -> Page {
     let mut page = Page::default();
     let mut notes = BTreeMap::<_, Vec<_>>::new();
@@ -194,7 +195,8 @@ pub fn resources(resources: &[ResourceReport], names: &Names) -> Page {
     page
 }
 
-/// `Plan: 3 to correct, 1 held. Resources: 2 drifted, 40 in sync.` It has nothing of the user's in it.
+/// Renders the summary line, such as `Plan: 3 to correct, 1 held. 42 resources: 2 drifted, 40 in sync.` It
+/// contains no user text, so it is safe in Markdown.
 pub fn summary(title: &str, resources: &[ResourceReport]) -> Page {
     let tally = |parts: Vec<(usize, String)>| {
         let parts = parts.into_iter().filter(|(number, _)| *number > 0);
@@ -213,9 +215,9 @@ pub fn summary(title: &str, resources: &[ResourceReport]) -> Page {
         (number, status.to_string().replace('-', " "))
     });
     let mut page = match tally(changes.collect()) {
-        _ if counted.is_empty() => return Page::of(BOLD, "Nothing is declared that this reaches."),
+        _ if counted.is_empty() => return Page::of(BOLD, "No declared resources were found."),
         none if none.is_empty() && exit(resources) == Exit::Error => {
-            Page::of(RED.bold(), "Not all could be checked.")
+            Page::of(RED.bold(), "Some resources could not be checked.")
         }
         none if none.is_empty() && counted.iter().all(|resource| resource.status != Status::InSync) => {
             Page::of(BOLD, "Nothing was compared.")

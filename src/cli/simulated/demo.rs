@@ -51,7 +51,10 @@ pub async fn demo(context: &Context) -> Result<Exit> {
         (&Clients::new(&sandbox.sdk_config(OPERATOR), someone.settings(), 0), role_arn("dev"));
     let entry = EntryAddress::new("prod", &developer, None);
     let watch = async || {
-        ensure!(pump.run_until_quiet(Duration::from_secs(3600)).await, "the function never came to rest");
+        ensure!(
+            pump.run_until_quiet(Duration::from_secs(3600)).await,
+            "the function was still busy after a simulated hour"
+        );
         Ok(())
     };
     let plan = async || {
@@ -84,7 +87,7 @@ pub async fn demo(context: &Context) -> Result<Exit> {
 
     scene(
         console,
-        "5. IMDSv1 is switched on, and the event is lost. A plan shows it, and the next sweep mends it.",
+        "5. IMDSv1 is switched on, and the event is lost. A plan shows it, and the next sweep corrects it.",
     );
     sandbox.edit_instance(DATABASE, |instance| instance.metadata.http_tokens = "optional".into());
     plan().await;
@@ -93,7 +96,7 @@ pub async fn demo(context: &Context) -> Result<Exit> {
 
     scene(
         console,
-        "6. The web server's document asks for a larger type, and allows the restart that it takes.",
+        "6. The web server's document asks for a larger type, and allows the restart that this needs.",
     );
     let (place, text) = DOCUMENTS[1];
     clients

@@ -54,7 +54,7 @@ pub async fn sandbox(context: &Context, port: u16) -> Result<Exit> {
     let running = async {
         while !console.is_closed() {
             pump.run_for(Duration::from_secs(1)).await;
-            // Nobody reads the topic.
+            // Discard SNS notifications, which would otherwise pile up in memory.
             sandbox.take_notifications();
         }
     };

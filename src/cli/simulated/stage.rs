@@ -1,4 +1,5 @@
-//! The small account of `demo` and `sandbox`, with the real handler behind it and a commentary.
+//! The small simulated account that `demo` and `sandbox` use. It runs the real handler and prints what that
+//! does.
 
 use std::rc::Rc;
 use std::sync::mpsc::{Receiver, channel};
@@ -24,7 +25,8 @@ pub const WEB_GROUP: &str = "sg-0eb00000000000001";
 pub const OPEN_GROUP: &str = "sg-0bad0000000000002";
 pub const ADMIN: &str = "AmazonEKSClusterAdminPolicy";
 
-/// By place. `batch-1` and the cluster `staging` have none, so there is something to import.
+/// Each document's path under the prefix, and its text. `batch-1` and the cluster `staging` have none, so
+/// that there is something to import.
 pub const DOCUMENTS: [(&str, &str); 3] = [
     (
         "shared/databases",
@@ -81,7 +83,7 @@ fn seed(sandbox: &Sandbox) {
 pub fn engine(config: &SdkConfig, log: Log) -> Engine {
     let variables = Stack::default().environment;
     let settings =
-        Settings::read(|name| variables.get(name).cloned()).expect("the template's defaults are sound");
+        Settings::read(|name| variables.get(name).cloned()).expect("the template's defaults are valid");
     Engine::new(Setup {
         config,
         settings,
@@ -97,15 +99,14 @@ pub fn names(sandbox: &Sandbox) -> Names {
     sandbox.instances().into_iter().filter_map(name).collect()
 }
 
-/// Seeds the account and deploys the stack. While the pump runs, the console hears of each event,
-/// write and finding.
+/// Seeds the account and deploys the stack. While the pump runs, each event, write and finding is printed.
 pub fn set(sandbox: &Sandbox, console: &Rc<Console>) -> Pump {
     seed(sandbox);
     sandbox.keep_counts_only();
     let (sender, writes) = channel();
     sandbox.observe(move |_, call| {
         if call.by_function() && call.is_resource_write() {
-            // The listener goes only when the command ends.
+            // The receiver is dropped only when the command ends.
             let _ = sender.send(call.clone());
         }
     });
@@ -145,7 +146,7 @@ impl Commentary {
         let name = match (detail["eventName"].as_str(), detail["state"].as_str()) {
             (Some(call), _) => call.into(),
             (_, Some(state)) => format!("the instance is {state}"),
-            // It only repeats a call, and names nobody.
+            // A tag change event repeats a CloudTrail event, and does not name the caller.
             _ if event["source"] == "aws.tag" => return,
             _ => event["detail-type"].as_str().unwrap_or_default().to_owned(),
         };

@@ -11,10 +11,11 @@ use crate::declare::{Documents, to_stored};
 /// With more new documents than this, as after an import, only their names are shown.
 const MOST_NEW_SHOWN: usize = 20;
 
-/// Not `Debug`: the texts may hold user data. They are as a file holds them.
+/// A change to one document. `old` and `new` are in file form. It is not `Debug`, because they may hold user
+/// data.
 #[derive(Clone)]
 pub struct Edit {
-    /// The parameter's.
+    /// The parameter's name.
     pub name: String,
     /// Set where the edit is to a local file.
     pub file: Option<PathBuf>,
@@ -23,7 +24,7 @@ pub struct Edit {
     pub secure: bool,
 }
 
-/// Without what an editor or git adds on Windows.
+/// Removes the byte-order mark and CRLF line endings that editors and git add on Windows.
 fn bare(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }
@@ -32,12 +33,12 @@ pub fn is_same(one: &str, other: &str) -> bool {
     bare(one) == bare(other)
 }
 
-/// In a comment too, which is where the last script often goes.
+/// Whether the text mentions user data anywhere. Comments count, since old scripts are often left there.
 pub fn mentions_user_data(text: &str) -> bool {
     text.replace(['_', '-'], "").to_ascii_lowercase().contains("userdata")
 }
 
-/// A set of one document.
+/// Parses one document into a [`Documents`] of its own.
 pub fn parsed(prefix: &str, name: &str, text: &str) -> Documents {
     let mut documents = Documents::default();
     documents.insert(prefix, name, &to_stored(text));
@@ -63,7 +64,7 @@ impl Edit {
         page
     }
 
-    /// Why its text is not for a screen or a CI log.
+    /// Returns why the text must not be shown on a screen or in a CI log, or `None` if it may be.
     fn secrecy(&self, prefix: &str) -> Option<&'static str> {
         let mut texts = self.old.iter().chain(&self.new);
         if self.secure {
@@ -72,7 +73,7 @@ impl Edit {
             Some("it has user data")
         } else {
             let is_broken = texts.any(|text| parsed(prefix, &self.name, text).errors().next().is_some());
-            is_broken.then_some("one side is broken, and may have user data")
+            is_broken.then_some("the old or the new text is invalid, and may have user data")
         }
     }
 
@@ -119,7 +120,7 @@ pub fn page(prefix: &str, edits: &[Edit]) -> Page {
     page
 }
 
-/// Names and actions, and never a text.
+/// Describes the edits as JSON, with names and actions but never the documents' text.
 pub fn json(edits: &[Edit]) -> Value {
     let describe = |edit: &Edit| {
         let file = edit.file.as_ref().map(|file| file.display().to_string());

@@ -15,7 +15,7 @@ use crate::cli::output::page::count;
 use crate::cli::session::Context;
 use crate::declare::{Documents, Place, file_path, parameter_name, review, to_stored};
 
-/// Well past what a document may have, so that the parser's own refusal is the usual one.
+/// Far above the document size limit, so that an oversized document usually gets the parser's own error.
 const LARGEST_FILE: u64 = 1 << 20;
 
 pub struct Folder {
@@ -23,9 +23,9 @@ pub struct Folder {
     prefix: String,
     /// By parameter name.
     pub files: BTreeMap<String, Local>,
-    /// The files that could not be taken in.
+    /// An error for each file that could not be read.
     unread: Vec<Remark>,
-    /// The files that lie among documents and are none.
+    /// A warning for each file in a documents subfolder that is skipped because of its extension.
     passed_over: Vec<Remark>,
 }
 
@@ -47,7 +47,7 @@ impl Remark {
     }
 }
 
-/// `FILE:LINE: message`, which editors can follow.
+/// Formats as `FILE:LINE: message`, which editors can jump to.
 impl fmt::Display for Remark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
@@ -80,12 +80,13 @@ impl Folder {
         for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path())) {
             match entry {
                 Ok(entry) => paths.extend(entry.file_type().is_file().then(|| entry.path().to_owned())),
-                // An editor's lock is a hidden link that leads nowhere.
+                // Editors create lock files as hidden, dangling symbolic links.
                 Err(error) if error.depth() > 0 && error.path().is_some_and(is_hidden) => {}
-                // Whatever it is may hold documents, which `--prune` would take for deleted.
+                // An unreadable path may hold documents, which `--prune` would treat as deleted.
                 Err(error) => {
-                    let cause = error.io_error().map_or("it leads in a circle".into(), ToString::to_string);
-                    let message = format!("it cannot be read, so mend it or move it away: {cause}");
+                    let cause =
+                        error.io_error().map_or("it is a symbolic link loop".into(), ToString::to_string);
+                    let message = format!("it cannot be read, so fix it or move it away: {cause}");
                     folder.unread.push(Remark::new(error.path().unwrap_or(root), None, message));
                 }
             }
@@ -133,7 +134,7 @@ impl Folder {
         }
     }
 
-    /// A folder to add to. It need not exist, and its documents need not be sound.
+    /// Opens a folder to write documents to. It need not exist, and its documents need not be valid.
     pub fn destination(context: &Context, root: &Path) -> Result<Self> {
         if !root.exists() {
             return Ok(Self::empty(context.prefix()?, root));
@@ -143,7 +144,7 @@ impl Folder {
         Ok(folder)
     }
 
-    /// A folder that `validate` passes.
+    /// Reads a folder, prints its warnings and errors, and fails unless `validate` would pass it.
     pub fn sound(context: &Context, root: &Path) -> Result<Self> {
         let folder = Self::read(context.prefix()?, root)?;
         let (errors, warnings) = folder.remarks()?;
@@ -158,8 +159,7 @@ impl Folder {
         Ok(folder)
     }
 
-    /// The errors and the warnings. An empty folder is more likely the wrong one than a wish to
-    /// declare nothing.
+    /// Returns the errors and the warnings. Fails on an empty folder, which is probably the wrong folder.
     pub fn remarks(&self) -> Result<(Vec<Remark>, Vec<Remark>)> {
         ensure!(
             !self.files.is_empty() || !self.unread.is_empty(),
@@ -174,7 +174,7 @@ impl Folder {
                 Err(error) => errors.push(Remark::new(path, error.line, error.message)),
             }
         }
-        // What shows only between documents.
+        // Add the warnings that appear only when a cluster's documents are combined.
         let documents = self.documents();
         for cluster in documents.clusters() {
             let Ok(Some(declared)) = documents.cluster(cluster) else { continue };
@@ -195,7 +195,7 @@ impl Folder {
         documents
     }
 
-    /// The edit that gives the document `name` this text, in the file that it has or else a new one.
+    /// Returns the edit that writes `text` to the file of the document `name`, or to a new file.
     pub fn edit(&self, name: &str, text: String) -> Result<Edit> {
         let old = self.files.get(name);
         // A hidden file would never be read again.
@@ -247,7 +247,7 @@ fn write(path: &Path, edit: &Edit) -> io::Result<()> {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         return options.open(path)?.write_all(text);
     }
-    // By way of a second file, so that a full disk or a crash leaves the old text whole.
+    // Write a temporary file and rename it, so that a full disk or a crash leaves the old text intact.
     let path = fs::canonicalize(path)?;
     let draft = path.with_file_name(format!(".undrift-{}", std::process::id()));
     let mut file = options.open(&draft)?;

@@ -1,8 +1,9 @@
-//! The order in which to store several documents. No I/O.
+//! Chooses a safe order in which to write several documents. No I/O.
 //!
-//! The function acts on each write as it lands, and a push may be cut short. So a write waits while it
-//! would have undrift do something that neither the old documents nor the new ones ask for: enforce a
-//! rule without its exception, or take an entry for undeclared as it moves between documents.
+//! The Lambda function acts on each write as it lands, and a push may be interrupted. So a write is postponed
+//! if it would make undrift do something that neither the old nor the new documents ask for. For example, it
+//! could enforce a rule before its exception is stored, or treat an access entry as undeclared while it moves
+//! from one document to another.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,20 +11,21 @@ use super::edits::{Edit, parsed};
 use crate::declare::{ClusterDeclaration, Documents, Place, to_stored};
 use crate::model::{Declaration, Mode, Origin, Path, Restart, State, Tags, Target, Value, digest, tags_of};
 
-/// In the name of a copy that keeps entries declared while documents swap them.
+/// Marks the name of a *bridge*: a temporary copy of a document, which keeps access entries declared while
+/// two documents swap them.
 const BRIDGE: &str = ".undrift-moving-";
 
-/// Whether this is a copy that a write left behind when it was cut short.
+/// Whether `name` is a bridge. One that is found in Parameter Store was left by an interrupted push.
 pub fn is_bridge(name: &str) -> bool {
     name.contains(BRIDGE)
 }
 
-/// The document that a bridge is a copy of. Any other name stays as it is.
+/// Returns the name of the document that a bridge copies, or `name` itself if it is not a bridge.
 pub fn bridged(name: &str) -> &str {
     name.rsplit_once(BRIDGE).map_or(name, |(original, _)| original)
 }
 
-/// What the order can matter to.
+/// The live resources that the order of writes can affect.
 #[derive(Default)]
 pub struct Fleet {
     /// By id.
@@ -39,8 +41,8 @@ pub struct Order {
     pub exposed: BTreeSet<Target>,
 }
 
-/// The documents on their way from `ends[0]` to `ends[1]`.
-struct Passage<'a> {
+/// The documents part of the way through a push. `ends` holds them before and after it.
+struct Transition<'a> {
     prefix: &'a str,
     fleet: &'a Fleet,
     ends: &'a [Documents; 2],
@@ -48,34 +50,34 @@ struct Passage<'a> {
     order: Order,
 }
 
-/// `ends` are the documents before and after `edits`.
+/// Orders `edits`, adding bridges where needed. `ends` holds the documents before and after `edits`.
 pub fn order(prefix: &str, edits: &[Edit], ends: &[Documents; 2], fleet: &Fleet) -> Order {
-    let mut passage = Passage { prefix, fleet, ends, now: ends[0].clone(), order: Order::default() };
+    let mut transition = Transition { prefix, fleet, ends, now: ends[0].clone(), order: Order::default() };
     let mut waiting = Vec::from_iter(edits);
     waiting.sort_by_key(|edit| (edit.new.is_none(), Place::of(prefix, &edit.name) == Some(Place::Shared)));
     let mut bridges = Vec::<Edit>::new();
     while !waiting.is_empty() {
         let number = waiting.len();
-        waiting.retain(|edit| !passage.attempt(edit));
+        waiting.retain(|edit| !transition.attempt(edit));
         if waiting.len() < number {
             continue;
         }
-        // They wait for each other. A copy of one's new text can stand in until both are written.
+        // Every remaining write waits for another. Break the cycle with a bridge of one's new text.
         let is_stored = |name: &str| waiting.iter().copied().chain(&bridges).any(|edit| edit.name == name);
         let copies = waiting.iter().filter_map(|edit| bridge(prefix, edit, &fleet.clusters));
-        match copies.filter(|copy| !is_stored(&copy.name)).find(|copy| passage.attempt(copy)) {
+        match copies.filter(|copy| !is_stored(&copy.name)).find(|copy| transition.attempt(copy)) {
             Some(copy) => bridges.push(copy),
             None => {
-                let harmed = passage.harmed_by(waiting[0]);
-                passage.order.exposed.extend(harmed);
+                let harmed = transition.harmed_by(waiting[0]);
+                transition.order.exposed.extend(harmed);
             }
         }
     }
-    passage.order.writes.extend(bridges.into_iter().map(|copy| Edit { new: None, ..copy }));
-    passage.order
+    transition.order.writes.extend(bridges.into_iter().map(|copy| Edit { new: None, ..copy }));
+    transition.order
 }
 
-/// A copy of the edit's new text, if that lists an entry which the old one does not.
+/// Returns a bridge with the edit's new text, if that lists an entry that the old text does not.
 fn bridge(prefix: &str, edit: &Edit, clusters: &BTreeSet<String>) -> Option<Edit> {
     let text = edit.new.as_deref()?;
     let [old, new] =
@@ -87,8 +89,8 @@ fn bridge(prefix: &str, edit: &Edit, clusters: &BTreeSet<String>) -> Option<Edit
     gains.then(|| Edit { name: format!("{}{BRIDGE}{}", edit.name, digest(text)), old: None, ..edit.clone() })
 }
 
-impl Passage<'_> {
-    /// Makes `edit` the next write, unless that would do harm.
+impl Transition<'_> {
+    /// Appends `edit` to the order if it is safe to write now, and returns whether it was.
     fn attempt(&mut self, edit: &Edit) -> bool {
         let is_safe = self.harmed_by(edit).is_empty();
         if is_safe {
@@ -98,7 +100,7 @@ impl Passage<'_> {
         is_safe
     }
 
-    /// What `edit` would harm if it came next, less what is exposed already.
+    /// Returns the targets that writing `edit` next would harm, except those already in `exposed`.
     fn harmed_by(&mut self, edit: &Edit) -> Vec<Target> {
         self.set(&edit.name, &edit.new);
         let Fleet { instances, clusters, .. } = self.fleet;
@@ -121,7 +123,8 @@ impl Passage<'_> {
         }
     }
 
-    /// Where a document is broken, nothing is written: so it harms nothing, and asks for nothing.
+    /// Whether the current documents ask for a change to `target` that neither the old nor the new ones do.
+    /// undrift writes nothing under a broken document, so a broken state asks for no change.
     fn harms(&self, target: &Target) -> bool {
         match target {
             Target::Instance(id) => self.fleet.instances.get(id).is_some_and(|live| {
@@ -129,13 +132,13 @@ impl Passage<'_> {
                 let resolve =
                     |documents: &Documents| documents.instance(id, &tags, self.fleet.trust_tags).ok();
                 let ends = Vec::from_iter(self.ends.iter().filter_map(resolve));
-                resolve(&self.now).is_some_and(|now| strays(&now, &ends, live))
+                resolve(&self.now).is_some_and(|now| has_unintended_write(&now, &ends, live))
             }),
             Target::Cluster(name) => {
                 let resolve =
                     |documents: &Documents| documents.cluster(name).ok().map(Option::unwrap_or_default);
                 let ends = Vec::from_iter(self.ends.iter().filter_map(resolve));
-                resolve(&self.now).is_some_and(|now| cluster_strays(&now, &ends))
+                resolve(&self.now).is_some_and(|now| cluster_has_unintended_write(&now, &ends))
             }
             _ => false,
         }
@@ -156,31 +159,31 @@ fn wanted<'a>(declaration: &'a Declaration, path: &Path) -> Option<Option<&'a Va
 }
 
 /// Whether `now` would write something that none of `ends` would.
-fn strays(now: &Declaration, ends: &[Declaration], live: &State) -> bool {
+fn has_unintended_write(now: &Declaration, ends: &[Declaration], live: &State) -> bool {
     let presence = |declaration: &Declaration| {
         let presence = declaration.presence.as_ref().filter(|presence| is_enforced(&presence.origin))?;
         Some((presence.present, presence.expires))
     };
-    let strays_at = |path: &Path| {
+    let is_unintended_at = |path: &Path| {
         let restarts = |one: &Declaration| path.field.row().needs_stop && one.restart != Restart::Never;
         let agrees =
             |end: &Declaration| wanted(end, path) == wanted(now, path) && (restarts(end) || !restarts(now));
         wanted(now, path).is_some() && !ends.iter().any(agrees)
     };
     let declared = ends.iter().chain([now]).flat_map(|one| one.values.keys());
-    declared.chain(live.keys()).any(strays_at)
+    declared.chain(live.keys()).any(is_unintended_at)
         || (presence(now).is_some() && ends.iter().all(|end| presence(end) != presence(now)))
 }
 
-fn cluster_strays(now: &ClusterDeclaration, ends: &[ClusterDeclaration]) -> bool {
+fn cluster_has_unintended_write(now: &ClusterDeclaration, ends: &[ClusterDeclaration]) -> bool {
     let deletes = |one: &ClusterDeclaration| one.undeclared_origin.as_ref().is_some_and(is_enforced);
-    let strays_on = |principal: &str| {
+    let is_unintended_for = |principal: &str| {
         if !now.lists(principal) {
             return !ends.iter().any(|end| !end.lists(principal) && (deletes(end) || !deletes(now)));
         }
         let entry = |one: &ClusterDeclaration| one.entry(principal, &Tags::new(), false);
-        strays(&entry(now), &Vec::from_iter(ends.iter().map(entry)), &State::new())
+        has_unintended_write(&entry(now), &Vec::from_iter(ends.iter().map(entry)), &State::new())
     };
     let listed = BTreeSet::from_iter(ends.iter().chain([now]).flat_map(ClusterDeclaration::principals));
-    (deletes(now) && !ends.iter().any(deletes)) || listed.into_iter().any(strays_on)
+    (deletes(now) && !ends.iter().any(deletes)) || listed.into_iter().any(is_unintended_for)
 }

@@ -17,7 +17,7 @@ use crate::model::Settings;
 /// Parameter Store takes three writes a second.
 const BETWEEN_WRITES: Duration = Duration::from_millis(350);
 
-/// How often, and how far apart, to ask for a version that reads do not show yet.
+/// How many times, and how far apart, to retry reading a version that SSM does not return yet.
 const VERSION_READS: u32 = 6;
 const BETWEEN_VERSION_READS: Duration = Duration::from_secs(5);
 
@@ -25,25 +25,25 @@ pub struct Store {
     prefix: String,
     /// By name.
     pub parameters: BTreeMap<String, Parameter>,
-    /// The names under the prefix that are in no document's place.
-    pub strays: Vec<String>,
+    /// Parameters under the prefix that undrift never reads, because their path is not a document's.
+    pub misplaced: Vec<String>,
 }
 
 impl Store {
     pub async fn read(session: &Session) -> Result<Self, Failure> {
         let prefix = session.prefix();
-        let mut store = Self { prefix: prefix.into(), parameters: BTreeMap::new(), strays: Vec::new() };
+        let mut store = Self { prefix: prefix.into(), parameters: BTreeMap::new(), misplaced: Vec::new() };
         for parameter in session.hub().parameters_under(prefix).await? {
             if Place::of(prefix, &parameter.name).is_some() {
                 store.parameters.insert(parameter.name.clone(), parameter);
             } else if parameter.name != format!("{prefix}/{}", Settings::PARAMETER) {
-                store.strays.push(parameter.name);
+                store.misplaced.push(parameter.name);
             }
         }
         Ok(store)
     }
 
-    /// As they will be once `edits` are made.
+    /// Returns the documents as they will be after `edits`.
     pub fn documents(&self, edits: &[Edit]) -> Documents {
         let mut texts =
             BTreeMap::from_iter(self.parameters.iter().map(|(name, stored)| (name, stored.text.clone())));
@@ -65,7 +65,7 @@ impl Store {
         Edit { name: name.into(), file: None, old: old.map(|old| from_stored(&old.text)), new, secure }
     }
 
-    /// The writes that make `edits`.
+    /// Orders `edits` safely, after reading the instances and clusters that they can affect.
     pub async fn order(&self, session: &Session, edits: &[Edit]) -> Result<Order, Failure> {
         let mut fleet = Fleet { trust_tags: session.engine.settings().trust_tags, ..Fleet::default() };
         let mut selectors = Vec::new();
@@ -142,8 +142,9 @@ impl Store {
         Ok(hub.delete_parameter(name).await?)
     }
 
-    /// Parameter Store has no conditional overwrite, and its reads lag. But it numbers the versions, so
-    /// a number that was skipped shows that another write came between, which is then put back.
+    /// Writes one parameter without losing a concurrent write. Parameter Store has no conditional overwrite,
+    /// and its reads lag, but it numbers versions. A skipped number means that someone else wrote in between,
+    /// so their text is restored and this fails.
     async fn put(&self, hub: &Hub, name: &str, text: &str, sealing: &Sealing) -> Result<()> {
         let read = self.unchanged_version(hub, name).await?;
         let written = hub.put_parameter(name, text, sealing, read.is_some()).await?;
@@ -156,7 +157,7 @@ impl Store {
                 )
             };
             let other = version(hub, name, skipped).await.with_context(unknown)?;
-            // The same text is ours, from an attempt whose reply was lost.
+            // Identical text is our own write, from an attempt whose reply was lost.
             if other.text == text {
                 continue;
             } else if other.text == self.parameters[name].text {

@@ -5,7 +5,7 @@ use super::*;
 #[tokio::test(start_paused = true)]
 async fn a_plan_writes_nothing_and_its_status_tells_drift_from_error() {
     let (desk, id) = Desk::with_web();
-    desk.run("plan").await.ends(Exit::Well).says("Nothing is declared");
+    desk.run("plan").await.ends(Exit::Well).says("No declared resources were found");
     desk.run("plan i-0abc").await.says("i-0abc does not exist").hides("No drift");
     desk.declare("shared/all", PROTECT_ALL);
 
@@ -227,7 +227,11 @@ async fn expired_credentials_and_a_denied_call_each_take_one_line_that_says_what
     for (fault, line, advice) in [
         (expired(), "plan", "aws sso login"),
         (expired(), "plan --profile prod", "aws sso login --profile prod"),
-        (Fault::new(Effect::Deny).on("ssm:*"), "plan", "ssm:GetParameters was denied: have it allowed"),
+        (
+            Fault::new(Effect::Deny).on("ssm:*"),
+            "plan",
+            "ssm:GetParameters was denied: allow it in your IAM policy",
+        ),
         (Fault::new(Effect::Deny).on("ec2:*"), "import --all --dir DIR", "ec2:DescribeInstances was denied"),
     ] {
         desk.sandbox.clear_faults();

@@ -83,7 +83,11 @@ async fn resuming_halted_restarts_does_not_end_someone_elses_pause() {
     desk.run("pause --all --reason incident --yes").await;
 
     desk.run("resume --yes").await.ends(Exit::Error).says("add --restarts");
-    desk.run("resume --restarts --yes").await.ends(Exit::Well).says("Restarts go on").says("incident");
+    desk.run("resume --restarts --yes")
+        .await
+        .ends(Exit::Well)
+        .says("Restarts are allowed again")
+        .says("incident");
     desk.run("doctor").await.ends(Exit::Well).says("everything is paused").hides("halted");
 }
 
@@ -93,6 +97,21 @@ async fn findings(desk: &Desk, status: &str) -> Vec<String> {
     found
         .map(|check| format!("{}: {}", check["check"].as_str().unwrap(), check["message"].as_str().unwrap()))
         .collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn doctor_shows_why_an_open_restart_failed_before_it_is_overdue() {
+    let (desk, id) = Desk::with_web();
+    desk.declare("shared/all", RESIZE);
+    let no_capacity = Effect::fail("InsufficientInstanceCapacity", "none");
+    desk.sandbox.inject(Fault::new(no_capacity).on("StartInstances"));
+    desk.pump.fire(Schedule::Sweep);
+    desk.pump.run_for(Duration::from_secs(240)).await;
+
+    let problems = findings(&desk, "problem").await;
+    let start = format!("restarts: the restart of {id} that began");
+    let failed = problems.iter().find(|problem| problem.starts_with(&start));
+    assert!(failed.is_some_and(|problem| problem.contains("InsufficientInstanceCapacity")), "{problems:#?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -60,7 +60,7 @@ async fn where_no_order_is_safe_the_resource_is_named_before_the_question() {
     let monitor_all = "match: {instances: ['*']}\ninstance: {monitoring: true}";
     let old = [("shared/all", PROTECT_ALL), (OWN, SPARE)];
     let desk = between(&old, &[("shared/all", monitor_all), (OWN, UNMONITORED)]).await;
-    let warning = format!("may be enforced on {}: `undrift pause` first", instance_id(1));
+    let warning = format!("may be enforced on {}: run `undrift pause` first", instance_id(1));
     desk.answering("push DIR", || "n").await.ends(Exit::Error).says(&warning);
     let pushed = desk.run("push DIR --yes -o json").await.ends(Exit::Well).json();
     assert_eq!(pushed["exposed"], json!([instance_id(1)]));

@@ -40,7 +40,9 @@ async fn push_shows_the_diff_and_what_stored_and_local_documents_together_would_
     desk.write(&format!("instances/{id}.yaml"), "instance:\n  monitoring: true\n");
 
     let ran = desk.run("push DIR --preview-only").await.ends(Exit::Drift);
-    ran.says("-   monitoring: false\n    +   monitoring: true").says("2 to correct").says("until --prune");
+    ran.says("-   monitoring: false\n    +   monitoring: true")
+        .says("2 to correct")
+        .says("until you push with --prune");
     desk.run("push DIR --preview-only --prune").await.says("- /undrift/shared/all").says("1 to correct");
     assert_eq!(desk.written(), [""; 0]);
 

@@ -3,20 +3,20 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::brakes;
 use crate::cli::Exit;
 use crate::cli::args::Consent;
+use crate::cli::commands::pause;
 use crate::cli::output::page::{GREEN, PLAIN, Page, count};
 use crate::cli::session::{Context, Session, unsent};
 use crate::model::Target;
 
-/// Deletes the pauses, waits, places in line and findings that this release cannot read.
+/// Deletes the table items that this release cannot read: pauses, waiting work, queued restarts and findings.
 pub async fn clear(context: &Context, session: &Session, consent: Consent) -> Result<Exit> {
     session.need_table("clearing")?;
     let (console, engine) = (&context.console, &session.engine);
     let pauses = engine.pauses().await?;
     let items = [engine.unreadable_items().await?, engine.unreadable_history().await?].concat();
-    let described = pauses.unreadable.keys().map(|key| brakes::describe_unreadable(key));
+    let described = pauses.unreadable.keys().map(|key| pause::describe_unreadable(key));
     let described = Vec::from_iter(described.chain(items.iter().map(ToString::to_string)));
     if described.is_empty() {
         console.answer(json!({"cleared": described}), &Page::of(PLAIN, "There is nothing to clear."));
@@ -30,7 +30,7 @@ pub async fn clear(context: &Context, session: &Session, consent: Consent) -> Re
     let number = count(described.len(), "item");
     console.confirm(page, &format!("Delete {number} from the table of {}?", session.place()), consent)?;
     engine.clear(&Vec::from_iter(items.into_iter().map(|item| item.key)), &pauses).await?;
-    // A check of everything makes up for the waits that were deleted, and for what the pauses held.
+    // Request a sweep, to redo the waiting work that was deleted and correct what the pauses held.
     if let Err(failure) = engine.request_check(&Target::Sweep).await {
         console.warn(unsent(&failure.to_string()));
     }

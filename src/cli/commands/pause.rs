@@ -14,7 +14,7 @@ use crate::engine::Vitals;
 use crate::model::{Target, clock};
 use crate::plan::{Pause, Pauses};
 
-/// All pauses share one item of the table, which every check reads.
+/// The reason is limited because all pauses share one DynamoDB item, which every check reads.
 const LONGEST_REASON: usize = 200;
 
 pub fn describe(target: &Target, pause: &Pause, now: Timestamp) -> String {
@@ -46,7 +46,8 @@ fn to_json(pauses: &Pauses) -> Value {
     pauses.known.iter().map(one).chain(pauses.unreadable.iter().map(unreadable)).collect()
 }
 
-/// A pause on a mistyped id would protect nothing. A read that fails does not stand in a brake's way.
+/// Whether the target is known not to exist: a pause on a mistyped id would protect nothing. Returns `false`
+/// if the read fails, so that an outage never prevents a pause.
 async fn is_missing(session: &Session, target: &Target) -> bool {
     match (target, target.cluster()) {
         (Target::Instance(id), _) => session
@@ -104,15 +105,16 @@ pub async fn resume(context: &Context, args: args::Resume) -> Result<Exit> {
     };
     let (ending, _, halt) = sort(vitals);
 
-    // Messages say "run `undrift resume`" of either, and whoever follows one must not end the other.
+    // Messages suggest `undrift resume` both for pauses and for halted restarts. A user who means one must
+    // not end the other by accident.
     if halt.is_some() && !ending.is_empty() && !args.all {
         bail!("restarts are halted and there are pauses too: add --restarts, a TARGET, or --all for both");
     }
     ensure!(is_whole || !ending.is_empty(), "{target} has no pause of its own: `undrift pause` lists them");
 
-    let question = format!("{}, in {}?", deed(&ending, is_whole), session.place());
+    let question = format!("{}, in {}?", describe_resume(&ending, is_whole), session.place());
     console.confirm(resume_preview(&ending, halt.as_deref(), now), &question, args.consent)?;
-    // Someone may have pulled a brake while the question waited.
+    // A pause or a halt may have been added while the prompt was waiting.
     let (ending_now, staying, halt_now) = sort(session.engine.vitals().await?);
     ensure!(
         ending_now == ending && halt_now == halt,
@@ -126,7 +128,7 @@ pub async fn resume(context: &Context, args: args::Resume) -> Result<Exit> {
         session.engine.resume(&target).await.map(drop)
     };
     match resumed {
-        // The message is the last step, and only saves waiting.
+        // The SQS message is the last step, and only saves waiting for the next sweep.
         Err(failure) if failure.api == Api::SendMessageBatch => console.warn(unsent(&failure.to_string())),
         result => result?,
     }
@@ -147,8 +149,8 @@ fn resume_preview(ending: &Pauses, halt: Option<&str>, now: Timestamp) -> Page {
     page
 }
 
-/// What `resume` asks leave for.
-fn deed(ending: &Pauses, is_whole: bool) -> String {
+/// Describes what `resume` will do, for its confirmation prompt.
+fn describe_resume(ending: &Pauses, is_whole: bool) -> String {
     match (ending.len(), is_whole) {
         (0, _) => "Let failed restarts be tried again".into(),
         (number, true) => format!("End {} and let failed restarts be tried again", count(number, "pause")),
@@ -162,7 +164,7 @@ fn resumed_page(ended: &Pauses, was_halted: bool, staying: &Pauses, now: Timesta
         page.then(BOLD, format_args!(" {} ended.", count(ended.len(), "pause")));
     }
     if was_halted {
-        page.then(BOLD, " Restarts go on.");
+        page.then(BOLD, " Restarts are allowed again.");
     }
     if !staying.is_empty() {
         page.line(YELLOW, "Still in force:").append(listed(staying, now));

@@ -1,4 +1,4 @@
-//! `doctor`'s check of the KMS keys that SecureString documents are under.
+//! Checks the KMS keys that encrypt SecureString documents.
 
 use serde_json::Value;
 
@@ -23,7 +23,7 @@ pub async fn key_problems(session: &Session) -> Result<Vec<KeyProblem>, Failure>
     let settings_name = format!("{prefix}/{}", Settings::PARAMETER);
     let settings = parameters.iter().flatten().find(|parameter| parameter.name == settings_name);
     let settings: Value = settings.and_then(|it| serde_json::from_str(&it.text).ok()).unwrap_or_default();
-    // A stack of the first release does not record it.
+    // Stacks deployed from the first release do not record this setting.
     let allowed = settings["UNDRIFT_DOCUMENT_KEY_ARN"].as_str();
 
     let mut problems = Vec::new();

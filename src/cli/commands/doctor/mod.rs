@@ -1,13 +1,18 @@
-//! `doctor`.
+//! `doctor`, which checks that the stack and everything it depends on are working.
+
+mod clear;
+mod document_keys;
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use super::brakes;
-use super::clear::clear;
-use super::document_keys::key_problems;
+use self::clear::clear;
+use self::document_keys::key_problems;
+use super::pause;
 use crate::aws::{Failure, Fault};
 use crate::cli::output::page::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW, count};
 use crate::cli::output::render;
@@ -23,10 +28,10 @@ use crate::model::{Mode, Settings, tags_of};
 #[serde(rename_all = "lowercase")]
 enum Grade {
     Ok,
-    /// Worth knowing, and may well be meant.
+    /// Worth knowing, but may be intended.
     Note,
     Problem,
-    /// It could not be read.
+    /// The check could not be made, because an AWS call failed.
     Unknown,
 }
 
@@ -36,7 +41,7 @@ fn one(grade: Grade, message: impl Into<String>) -> Findings {
     vec![(grade, message.into())]
 }
 
-/// Each of `messages`, or else that all is well.
+/// Returns a finding for each of `messages`, or the single `Ok` finding `well` if there are none.
 fn each(grade: Grade, messages: impl IntoIterator<Item = String>, well: impl Into<String>) -> Findings {
     let findings = Vec::from_iter(messages.into_iter().map(|message| (grade, message)));
     if findings.is_empty() { one(Grade::Ok, well) } else { findings }
@@ -136,7 +141,7 @@ async fn rules(session: &Session) -> Findings {
             Ok(Some(false)) => {
                 (Grade::Problem, format!("{name} is disabled: `aws events enable-rule --name {name}`"))
             }
-            Ok(None) => (Grade::Problem, format!("{name} was deleted: deploy the stack anew")),
+            Ok(None) => (Grade::Problem, format!("{name} was deleted: deploy the stack again")),
             Err(failure) => unknown(&failure),
         });
     }
@@ -146,7 +151,7 @@ async fn rules(session: &Session) -> Findings {
 
 fn dead_letters(queue: &str, length: u64) -> Findings {
     let problem = format!(
-        "{} in {queue}: the function's log says why; mend that, and redrive",
+        "{} in {queue}: find the cause in the Lambda function's log, fix it, and redrive the queue",
         count(length as usize, "message")
     );
     each(Grade::Problem, (length > 0).then_some(problem), "none")
@@ -157,7 +162,7 @@ fn ledger(vitals: &Vitals, settings: &Settings, now: Timestamp) -> [(&'static st
     let ago = |time| format!("{} ago", times::between(time, now));
     let event = match pulse.event {
         Some(time) => one(Grade::Ok, format!("about {}", ago(time))),
-        None => one(Grade::Note, "none yet: tag any instance, and look again in a minute"),
+        None => one(Grade::Note, "none yet: tag any instance, and run `undrift doctor` again in a minute"),
     };
     let last = sweeps.finished.map_or("none has finished".into(), |(time, checked)| {
         format!("{}, of {}", ago(time), count(checked, "resource"))
@@ -177,11 +182,13 @@ fn ledger(vitals: &Vitals, settings: &Settings, now: Timestamp) -> [(&'static st
         match &journal.failure {
             Some(failure) => (
                 Grade::Problem,
-                format!("the restart of {id} that began {began} has failed ({failure}): look at it now"),
+                format!(
+                    "the restart of {id} that began {began} has failed ({failure}): check the instance now"
+                ),
             ),
             None if now > journal.since + START_OVERDUE => (
                 Grade::Problem,
-                format!("{id} is not back from a restart that began {began}: look at it now"),
+                format!("{id} is not back from a restart that began {began}: check the instance now"),
             ),
             None => (Grade::Note, format!("{id} is in a restart that began {began}")),
         }
@@ -189,9 +196,9 @@ fn ledger(vitals: &Vitals, settings: &Settings, now: Timestamp) -> [(&'static st
     let halt =
         restarts.halted.as_ref().map(|why| format!("halted, since {why}. Run `undrift resume --restarts`"));
     if halt.is_some() || starts.is_empty() {
-        starts.extend(each(Grade::Problem, halt, "no start is owed"));
+        starts.extend(each(Grade::Problem, halt, "no instance is stopped by undrift"));
     }
-    let paused = pauses.known.iter().map(|(target, pause)| brakes::describe(target, pause, now));
+    let paused = pauses.known.iter().map(|(target, pause)| pause::describe(target, pause, now));
     [
         ("last event", event),
         ("last sweep", sweep),
@@ -200,10 +207,10 @@ fn ledger(vitals: &Vitals, settings: &Settings, now: Timestamp) -> [(&'static st
     ]
 }
 
-/// Finds nothing, not even that all is well, unless an item cannot be read.
+/// Returns a problem for each table item that this release cannot read, and no finding if there is none.
 async fn unreadable(session: &Session, vitals: &Vitals) -> Result<Findings, Failure> {
     let items = session.engine.unreadable_items().await?;
-    let pauses = vitals.pauses.unreadable.keys().map(|key| brakes::describe_unreadable(key));
+    let pauses = vitals.pauses.unreadable.keys().map(|key| pause::describe_unreadable(key));
     let problem =
         |what| (Grade::Problem, format!("{what}. Upgrade undrift, or run `undrift doctor --clear`"));
     Ok(pauses.chain(items.iter().map(ToString::to_string)).map(problem).collect())
@@ -216,21 +223,23 @@ async fn keys(session: &Session) -> Result<Findings, Failure> {
 
 fn documents(store: &Store) -> Findings {
     let broken = Vec::from_iter(store.documents(&[]).errors().map(ToString::to_string));
-    let strays = store.strays.iter().map(|name| {
+    let misplaced = store.misplaced.iter().map(|name| {
         format!("{name} is never read: move it to instances/ID, clusters/CLUSTER/NAME or shared/NAME")
     });
     let bridges = store.parameters.keys().filter(|name| is_bridge(name));
-    let bridges = bridges.map(|name| format!("{name} is left from a push that was cut short: push again"));
+    let bridges = bridges.map(|name| {
+        format!("{name} is a temporary copy left by an interrupted push: run `undrift push` again")
+    });
     let mut findings = each(
         Grade::Problem,
-        broken.into_iter().chain(strays).chain(bridges),
+        broken.into_iter().chain(misplaced).chain(bridges),
         format!("{} stored, none broken", store.parameters.len()),
     );
     findings.extend(store.documents(&[]).warnings().map(|warning| (Grade::Note, warning.to_string())));
     findings
 }
 
-/// The names of the documents for which `is_idle` holds, each as a problem's message.
+/// Returns a problem message for each document that applies to no resource, according to `is_idle`.
 fn idle(session: &Session, store: &Store, is_idle: impl Fn(&Place, &Selector) -> bool) -> Vec<String> {
     let idle = store.parameters.iter().filter(|(name, parameter)| {
         Place::of(session.prefix(), name).is_some_and(|place| is_idle(&place, &Selector::of(&parameter.text)))
@@ -251,7 +260,7 @@ async fn instances(session: &Session, store: &Store) -> Result<Findings, Failure
         .await?
         .into_iter()
         .map(|instance| (instance.id, tags_of(&instance.state)));
-    let live = std::collections::BTreeMap::from_iter(live);
+    let live = BTreeMap::from_iter(live);
     let problems = idle(session, store, |place, selector| match place {
         Place::Instance(id) => !live.contains_key(id),
         Place::Cluster(_) => false,
@@ -278,7 +287,7 @@ async fn clusters(session: &Session, store: &Store) -> Result<Findings, Failure>
             Ok(_) => continue,
             Err(failure) if failure.fault == Fault::ConfigMapMode => (
                 Grade::Problem,
-                format!("{name} is declared, and in CONFIG_MAP mode, which has no entries: change it to API_AND_CONFIG_MAP"),
+                format!("{name} is declared, and in CONFIG_MAP mode, which has no access entries: change it to API_AND_CONFIG_MAP"),
             ),
             Err(failure) => unknown(&failure),
         });
