@@ -390,7 +390,7 @@ fn traits(described: &sdk::Instance, primary: Option<&sdk::InstanceNetworkInterf
         (Trait::InstanceStoreRoot, described.root_device_type() == Some(&sdk::DeviceType::InstanceStore)),
         (Trait::Hibernation, described.hibernation_options().and_then(|it| it.configured()) == Some(true)),
         (
-            Trait::PassingAddress,
+            Trait::AutoAssignedPublicIp,
             address_owner.map_or(is_set(described.public_ip_address()), |owner| owner == "amazon"),
         ),
         (Trait::ServiceManaged, described.operator().and_then(|it| it.managed()) == Some(true)),

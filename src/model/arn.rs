@@ -18,7 +18,8 @@ impl<'a> Arn<'a> {
         Some(Self { partition, service, region, account, resource })
     }
 
-    /// The [`Principal::identity`] in an entry's ARN, which ends in `access-entry/CLUSTER/KIND/ACCOUNT/NAME/UUID`.
+    /// Returns the [`Principal::identity`] in an access entry's ARN, which ends in
+    /// `access-entry/CLUSTER/KIND/ACCOUNT/NAME/UUID`.
     pub fn entry_identity(&self) -> Option<String> {
         let ["access-entry", _cluster, kind, account, name, _uuid] =
             *self.resource.split('/').collect::<Vec<_>>()
@@ -36,7 +37,7 @@ pub struct Principal<'a> {
     pub partition: &'a str,
     pub account: &'a str,
     pub is_role: bool,
-    /// Without its outer slashes, so empty for most principals.
+    /// The IAM path without its leading and trailing slashes. It is empty for most principals.
     pub path: &'a str,
     pub name: &'a str,
 }
@@ -48,7 +49,7 @@ impl<'a> Principal<'a> {
         };
         let is_account = account.len() == 12 && account.bytes().all(|b| b.is_ascii_digit());
         if resource == "root" {
-            // The colon keeps it apart from a user called root.
+            // The colon distinguishes the root user from an IAM user named `root`.
             return is_account.then_some(Self {
                 partition,
                 account,
@@ -67,8 +68,9 @@ impl<'a> Principal<'a> {
         valid.then_some(Self { partition, account, is_role: kind == "role", path, name })
     }
 
-    /// `role/ACCOUNT/NAME`, as an entry's own ARN has it. IAM keeps a name unique in its account
-    /// whatever the path or letter case, so ARNs with one identity mean one principal.
+    /// Returns `role/ACCOUNT/NAME` or `user/ACCOUNT/NAME`, as in an access entry's ARN. An IAM name is unique
+    /// in its account regardless of path and letter case, so ARNs with the same identity mean the same
+    /// principal.
     pub fn identity(&self) -> String {
         let kind = if self.is_role { "role" } else { "user" };
         format!("{kind}/{}/{}", self.account, self.name.to_ascii_lowercase())

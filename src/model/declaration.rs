@@ -1,4 +1,4 @@
-//! What one resource should be, once its tags and documents are layered.
+//! The desired state of one resource, merged from its tags and documents.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -11,13 +11,13 @@ use super::{Field, Path, Pattern, State, Value, is_reserved_tag};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Declaration {
-    /// Scalars and members, each from the strongest layer that has it. Ignored paths are among them.
+    /// The declared values, each from the strongest layer that sets it. Ignored paths are included.
     pub values: BTreeMap<Path, Declared>,
     /// The collections whose undeclared members are removed.
     pub exact: BTreeMap<Field, Origin>,
     pub required_tags: BTreeMap<String, Source>,
-    /// The tags by which some document selects or excludes the instance. Removing one would
-    /// change what is declared, so exact tags leave them.
+    /// The tag keys by which a document selects or excludes the instance. Removing one would change which
+    /// documents apply, so they are kept even when tags are exact.
     pub selecting_tags: BTreeSet<String>,
     pub ignore: Vec<(Pattern, Source)>,
     /// `None` for an instance, and for an entry that only tags declare.
@@ -25,9 +25,10 @@ pub struct Declaration {
     /// Written when the entry is created, and not compared afterwards.
     pub initial: State,
     pub restart: Restart,
-    /// A tag gave the leave to restart, so it holds only for what tags declare.
+    /// Whether the permission to restart comes from a tag. If so, it covers only the values that tags
+    /// declare.
     pub restart_is_tagged: bool,
-    /// How long after launch no restart happens.
+    /// How long after launch undrift waits before it may restart the instance.
     pub bootstrap: SignedDuration,
     pub warnings: Vec<String>,
 }
@@ -45,8 +46,8 @@ impl Declaration {
         self.ignore.iter().any(|(pattern, _)| pattern.covers(path))
     }
 
-    /// Whether `path` is a security group's id, and the group is ignored by its name. `groups` has ids
-    /// by name.
+    /// Whether `path` is a security group's id, and `ignore` lists that group by name. `groups` maps names to
+    /// ids.
     pub fn ignores_by_name(&self, path: &Path, groups: &BTreeMap<String, String>) -> bool {
         path.field == Field::SecurityGroups
             && groups
@@ -54,7 +55,7 @@ impl Declaration {
                 .any(|(name, id)| id == path.key() && self.ignores(&Path::member(path.field, name)))
     }
 
-    /// Whether `path` is a tag that stays, undeclared, even where tags are exact.
+    /// Whether `path` is a tag that is kept even when it is undeclared and tags are exact.
     pub fn spares(&self, path: &Path) -> bool {
         let key = path.key();
         path.field == Field::Tags
@@ -74,14 +75,14 @@ impl Declaration {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Declared {
-    /// `None` must be absent, except for [`Field::Username`], where it is what EKS would choose.
+    /// `None` means that the value must be absent. For [`Field::Username`] it means EKS's default username.
     pub value: Option<Value>,
     pub origin: Origin,
-    /// The weaker layers that said otherwise, strongest first.
+    /// The weaker layers that declare a different value, strongest first.
     pub overrode: Vec<(Source, Option<Value>)>,
 }
 
-/// Who says so, and whether that is enough to write it.
+/// Where a value is declared, and whether undrift may enforce it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Origin {
     pub source: Source,
@@ -89,11 +90,13 @@ pub struct Origin {
     pub doubt: Option<Doubt>,
 }
 
+/// Why a declared value is reported and not written.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Doubt {
-    /// This equally strong source differs. Held and reported whatever the live value is.
+    /// This other source has the same priority and declares a different value. The drift is held and reported
+    /// whatever the live value is.
     Conflict(Source),
-    /// A tag asks for more than a protection, and `TrustTags` is off.
+    /// A tag declares something other than a protection, and `TrustTags` is off.
     UntrustedTag,
 }
 
@@ -121,7 +124,7 @@ pub enum Mode {
     Report,
 }
 
-/// A document's word on whether an access entry exists.
+/// Whether a document declares an access entry present or absent, and when the entry expires.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Presence {
     pub present: bool,
@@ -130,12 +133,13 @@ pub struct Presence {
 }
 
 impl Presence {
+    /// Whether the entry should exist at `now`.
     pub fn at(&self, now: Timestamp) -> bool {
         self.present && self.expires.is_none_or(|expires| now < expires)
     }
 }
 
-/// What becomes of the entries that no document lists.
+/// What undrift does with access entries that no document lists.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Undeclared {
     #[default]
@@ -153,7 +157,8 @@ pub enum Restart {
     Window(Window),
 }
 
-/// It opens at `from` on each of `days`, and closes at the next `to`, which may be after midnight.
+/// A restart window. It opens at `from` on each of `days`, and closes at the next `to`, which may be after
+/// midnight.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Window {
     pub days: Vec<Weekday>,
@@ -163,10 +168,10 @@ pub struct Window {
 }
 
 impl Window {
-    /// `now` if the window is open, or else when it next opens.
+    /// Returns `now` if the window is open, and otherwise the time when it next opens.
     pub fn next_open(&self, now: Timestamp) -> Option<Timestamp> {
         let yesterday = self.zone.to_datetime(now).date().yesterday().ok()?;
-        // Two weeks, since a change of the clocks can swallow one week's window whole.
+        // Search two weeks, because a daylight saving change can skip one week's window entirely.
         std::iter::successors(Some(yesterday), |day| day.tomorrow().ok())
             .take(16)
             .filter(|day| self.days.contains(&day.weekday()))

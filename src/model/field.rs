@@ -1,15 +1,16 @@
-//! The field table: all that is known of each field, in one row.
+//! The table of the fields that undrift manages, with one row of properties for each.
 
 use super::Value;
 
-/// A scan lists the kinds in this order.
+/// A kind of resource. A scan lists the kinds in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
 pub enum Kind {
     Instance,
     Entry,
 }
 
-/// Drifts are sorted in this order, so it is also the order in which an instance's scalars are written.
+/// A setting of a resource. Drifts are sorted in this order, and an instance's single-valued fields are
+/// written in it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Field {
     /// Whether an access entry exists.
@@ -61,7 +62,7 @@ pub enum Shape {
     Policies,
 }
 
-/// The value of a field that only ever raises a protection.
+/// The value of a field that raises a protection, such as `true` for `disableApiTermination`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Protective {
     Bool(bool),
@@ -71,15 +72,17 @@ pub enum Protective {
 #[derive(Debug, Clone, Copy)]
 pub struct Row {
     pub field: Field,
-    /// The API's spelling. A dot nests it in a document.
+    /// The name as the AWS API spells it. A dot means nesting in a document, as in
+    /// `metadataOptions.httpTokens`.
     pub name: &'static str,
     pub kinds: &'static [Kind],
     pub shape: Shape,
     pub needs_stop: bool,
-    /// DescribeInstances lacks it, so reading it costs a call of its own.
+    /// Whether reading the field takes a separate call, because DescribeInstances does not return it.
     pub read_apart: bool,
     pub grants_access: bool,
-    /// It says which entry is meant or whether it exists: no tag declares it and no path names it.
+    /// Whether the field identifies an entry or says whether it exists. Tags cannot declare such a field, and
+    /// `ignore` cannot name it.
     pub identifies: bool,
     pub protective: Option<Protective>,
     pub help: &'static str,
@@ -179,13 +182,14 @@ impl Field {
         TABLE.iter().filter(move |row| row.kinds.contains(&kind) && !row.identifies).map(|row| row.field)
     }
 
-    /// The field of a path as reports and the ledger spell it.
+    /// Returns the field of a path that is spelt as in reports and the ledger, such as `tags.Owner`.
     pub fn of_path(path: &str) -> Option<Self> {
         let is_below = |rest: &str| rest.is_empty() || rest.starts_with(['.', '[']);
         TABLE.iter().find(|row| path.strip_prefix(row.name).is_some_and(is_below)).map(|row| row.field)
     }
 
-    /// Whether reading it takes a DescribeInstanceAttribute for each instance. Credits are read for many at once.
+    /// Whether reading the field takes one DescribeInstanceAttribute call per instance. CPU credits do not:
+    /// one call reads them for many instances.
     pub fn is_attribute(self) -> bool {
         self.row().read_apart && self != Self::CpuCredits
     }
@@ -198,8 +202,9 @@ impl Field {
         self.name().starts_with("metadataOptions.")
     }
 
-    /// Whether two spellings of a value mean the same. A profile is in the instance's account,
-    /// where its name is unique whatever the path or letter case.
+    /// Whether two spellings of a value mean the same. Instance profiles are compared by name alone: a
+    /// profile must be in the instance's account, where its name is unique regardless of path and letter
+    /// case.
     pub fn is_same(self, one: Option<&Value>, other: Option<&Value>) -> bool {
         let name = |value: Option<&Value>| Some(value?.as_text()?.rsplit('/').next()?.to_ascii_lowercase());
         one == other || (self == Self::IamInstanceProfile && name(one) == name(other))

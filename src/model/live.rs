@@ -1,4 +1,4 @@
-//! Resources as a read finds them.
+//! The live state of instances and access entries, as read from AWS.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,12 +10,13 @@ use super::{Field, Path, Principal, State, Tags, Value};
 pub struct Instance {
     pub id: String,
     pub power: Power,
-    /// The fields of DescribeInstances, and whichever others have been read since.
+    /// The fields that DescribeInstances returns, and any others that have been read since.
     pub state: State,
-    /// EC2 resets it at every start.
+    /// The launch time, which EC2 resets at every start.
     pub launched: Timestamp,
     pub vpc: Option<String>,
-    /// Set only where there are several interfaces, since EC2 then wants to be told which is meant.
+    /// Set only if the instance has several network interfaces, because EC2 then requires a write to name the
+    /// interface.
     pub primary_interface: Option<String>,
     /// Security group ids by name: those attached, and any that were looked up.
     pub groups: BTreeMap<String, String>,
@@ -59,7 +60,7 @@ pub enum Power {
     Terminated,
 }
 
-/// What bears on whether an instance can be changed or stopped.
+/// A property of an instance that affects whether it can be changed or stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trait {
     Spot,
@@ -68,10 +69,10 @@ pub enum Trait {
     /// It is stopped with its memory saved.
     Hibernated,
     /// A public IPv4 address that is not an Elastic IP.
-    PassingAddress,
+    AutoAssignedPublicIp,
     ServiceManaged,
     Ena,
-    /// Its last stop was asked for, and was no failure to start.
+    /// Its last stop was requested by someone, and was not a failure to start.
     StoppedOnRequest,
     /// It runs in a Capacity Block, on a schedule, or in other capacity that EC2 takes back.
     TemporaryCapacity,
@@ -113,7 +114,7 @@ pub struct InstanceType {
     pub nvme: Support,
     /// `Required` for a type that is always optimised.
     pub ebs_optimization: Support,
-    /// Which of the traits that depend on the type an instance of this type can have.
+    /// The type-dependent traits, such as [`Trait::Efa`], that this type supports.
     pub features: BTreeSet<Trait>,
     pub network_cards: usize,
     pub max_interfaces: usize,
@@ -136,7 +137,7 @@ pub struct Entry {
     pub arn: String,
     pub principal: String,
     pub created: Timestamp,
-    /// Policies are in it only once they have been read.
+    /// The entry's fields. Access policies take a separate call, and are included only once it has been made.
     pub state: State,
     /// When each policy was associated.
     pub associated: BTreeMap<String, Timestamp>,
@@ -163,7 +164,7 @@ pub fn entry_type(state: &State) -> &str {
     text_of(state, Field::Type).unwrap_or(STANDARD)
 }
 
-/// The username that EKS gives an entry which names none.
+/// Returns the username that EKS gives an entry that is created without one.
 pub fn default_username(principal_arn: &str, entry_type: &str) -> Option<String> {
     let principal = Principal::parse(principal_arn)?;
     let Principal { partition, account, name, .. } = principal;
@@ -177,7 +178,8 @@ pub fn default_username(principal_arn: &str, entry_type: &str) -> Option<String>
     })
 }
 
-/// Whether this is a node's entry or one of EKS's own. Callers cannot give an entry such a username.
+/// Whether this is a node's entry or one that EKS created for itself. Only EKS can give an entry a username
+/// that starts with `eks:` or `system:`.
 pub fn is_eks_managed(principal_arn: &str, state: &State) -> bool {
     entry_type(state) != STANDARD
         || Principal::parse(principal_arn).is_some_and(|principal| principal.is_service_linked())
@@ -185,10 +187,10 @@ pub fn is_eks_managed(principal_arn: &str, state: &State) -> bool {
             .is_some_and(|name| name.starts_with("eks:") || name.starts_with("system:"))
 }
 
-/// What the key of a tag that declares a field starts with.
+/// The prefix of the tag keys that declare a field.
 pub const TAG_PREFIX: &str = "undrift:";
 
-/// Whether a tag's key is AWS's own or a declaration, which no document manages.
+/// Whether the tag key starts with `aws:` or [`TAG_PREFIX`]. Documents cannot manage such tags.
 pub fn is_reserved_tag(key: &str) -> bool {
     is_aws(key) || key.starts_with(TAG_PREFIX)
 }

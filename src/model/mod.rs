@@ -1,4 +1,4 @@
-//! The plain data that every other module speaks in.
+//! The plain data types that the other modules share.
 
 mod arn;
 mod declaration;

@@ -1,4 +1,4 @@
-//! Paths name one value of a resource, and patterns name many.
+//! A path names one value of a resource, such as `tags.Owner`. A pattern names many, such as `tags.*`.
 
 use std::fmt;
 
@@ -22,8 +22,8 @@ impl Path {
         self.member.as_deref().unwrap_or_default()
     }
 
-    /// Reads the path in a tag's key, where nothing is a wildcard. EKS allows no brackets in a key,
-    /// so all that follows a collection's name and a dot is the member, dots included.
+    /// Parses the path in a tag's key, which has no wildcards. EKS allows no brackets in a tag key, so
+    /// everything after a collection's name is one member: `tags.a.b` is the tag `a.b`.
     pub fn parse(text: &str, kind: Kind) -> Result<Self, PathError> {
         if let Some((name, key)) = text.split_once('.')
             && let Some(field) = Field::of(kind).find(|field| field.is_collection() && field.name() == name)
@@ -74,8 +74,8 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// Reads `a.b`, `a["k.y"]` and `a[*]`. A segment is a glob, and the whole must be able to name
-    /// something that a resource of this kind has.
+    /// Parses patterns such as `a.b`, `a["k.y"]` and `a[*]`. Each segment is a glob. Returns an error if the
+    /// pattern can match no field of this kind of resource.
     pub fn parse(text: &str, kind: Kind) -> Result<Self, PathError> {
         let typed = segments(text)?;
         let globs: Vec<_> = typed.iter().map(|segment| WildMatch::new(segment)).collect();
@@ -87,20 +87,20 @@ impl Pattern {
             return Err(names_nothing(&typed, kind));
         }
         let mut segments = globs;
-        // Policies are keyed by name, however a document spells them.
+        // Policies are keyed by name, even if the document gives an ARN.
         if let [field, policy] = &typed[..]
             && field == Field::AccessPolicies.name()
         {
             segments[1] = WildMatch::new(policy_name(policy));
         }
-        // `tags.*` says what `tags` says. Without its star it also covers the collection as a whole.
+        // Treat `tags.*` as `tags`, so that it also covers the collection itself.
         if typed.len() == 2 && typed[1] == "*" && typed[0] != "*" {
             segments.pop();
         }
         Ok(Self { text: text.into(), segments })
     }
 
-    /// Whether `path` is what this names, or lies below it. Only a lone `*` covers [`Field::State`].
+    /// Whether the pattern matches `path` or a parent of it. Only a lone `*` covers [`Field::State`].
     pub fn covers(&self, path: &Path) -> bool {
         if path.field.row().identifies {
             return matches!(&self.segments[..], [only] if only.pattern_chars() == ['*']);
@@ -109,14 +109,14 @@ impl Pattern {
         self.segments.iter().all(|glob| parts.next().is_some_and(|part| glob.matches(part)))
     }
 
-    /// The collection and the glob for its members, if this names members of one.
+    /// Returns the collection and the glob for its members, if the pattern names members of one collection.
     pub fn member(&self) -> Option<(Field, String)> {
         let [collection, member] = &self.segments[..] else { return None };
         let field = Field::of_path(&collection.pattern()).filter(|field| field.is_collection())?;
         Some((field, member.pattern()))
     }
 
-    /// The part of this pattern that concerns one collection.
+    /// Returns the pattern narrowed to `collection`, or `None` if it matches nothing in that collection.
     pub fn within(&self, collection: Field) -> Option<Self> {
         let (first, rest) = self.segments.split_first()?;
         first.matches(collection.name()).then(|| Self {
@@ -167,7 +167,7 @@ fn bare(text: &str) -> Result<(String, &str), PathError> {
     }
 }
 
-/// Reads what follows a `[`, through its `]`.
+/// Parses the text after a `[`. Returns the key, and the text after the closing `]`.
 fn bracketed(text: &str) -> Result<(String, &str), PathError> {
     let fail = |cause: &str| Err(PathError(cause.into()));
     let (key, rest) = if text.starts_with('"') {
@@ -199,7 +199,7 @@ fn bracketed(text: &str) -> Result<(String, &str), PathError> {
     }
 }
 
-/// Why well-formed segments lead to no field.
+/// Returns the error for a well-formed path that matches no field, with a suggestion if there is one.
 fn names_nothing(segments: &[String], kind: Kind) -> PathError {
     let above = Field::of(kind).find(|field| segments.iter().take(parts(*field).count()).eq(parts(*field)));
     PathError(match above {

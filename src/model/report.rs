@@ -23,7 +23,7 @@ impl Report {
 pub struct ResourceReport {
     pub target: Target,
     pub status: Status,
-    /// The caller in the event that prompted the check.
+    /// The caller in the event that triggered the check.
     pub actor: Option<String>,
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
@@ -35,7 +35,7 @@ pub struct ResourceReport {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     pub path: String,
-    /// `null` is absent.
+    /// `null` means that the value is absent.
     pub live: serde_json::Value,
     pub desired: serde_json::Value,
     pub source: String,
@@ -99,20 +99,20 @@ pub enum Reason {
     RequiredTag,
     Undeclared,
     Grace,
-    /// Another writer has the cluster, or another instance is restarting.
+    /// Another invocation holds the cluster's lease, or another instance is restarting.
     Busy,
     Restarting,
     RestartTried,
     RestartsHalted,
     NoTable,
     LedgerUnavailable,
-    /// It appeared after the plan that the operator agreed to.
+    /// The drift appeared after the operator approved the plan.
     NotApproved,
     PrincipalMissing,
     PrincipalRecreated,
     PathMismatch,
     Denied,
     Refused,
-    /// Throttled, timed out, or a fault of the service's.
+    /// The call was throttled, timed out, or failed with a server error.
     Unavailable,
 }

@@ -15,18 +15,18 @@ pub struct Settings {
     pub queue_url: Option<String>,
     pub sweep_queue_url: Option<String>,
     pub topic_arn: Option<String>,
-    /// The function's role, by which it knows the echoes of its own writes.
+    /// The function's role. undrift uses it to recognise the events that its own writes cause.
     pub role_arn: Option<String>,
     pub max_changes: usize,
     pub max_restarts: usize,
     pub sweep_minutes: u32,
-    /// The part of each API's rate that undrift may use, in percent.
+    /// The percentage of each API's rate limit that undrift may use.
     pub api_share: u32,
-    /// The calls a second that EKS is taken to allow.
+    /// The rate limit that undrift assumes for EKS, in calls per second.
     pub eks_rate: u32,
     pub history_days: u32,
     pub call_timeout: Duration,
-    /// The stack's name, which tells its metrics from another stack's.
+    /// The stack's name, which distinguishes its metrics from those of other stacks.
     pub stack: String,
     /// For `doctor`: the stack's dead-letter queue and rules.
     pub dead_letter_url: Option<String>,
@@ -42,7 +42,8 @@ pub struct SettingsError {
 }
 
 impl Settings {
-    /// The parameter, below the prefix, in which a stack leaves its variables as a JSON object.
+    /// The name of the SSM parameter, below the prefix, in which a stack stores its variables as a JSON
+    /// object.
     pub const PARAMETER: &str = "settings";
 
     /// Reads the `UNDRIFT_` variables through `variable`. An empty one counts as unset.

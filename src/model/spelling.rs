@@ -1,4 +1,4 @@
-//! Which key someone meant by one that undrift does not have.
+//! Suggests the key that the user probably meant, for a "did you mean" message.
 
 /// Each key, with what eksctl, aws-auth, Terraform, CloudFormation, ACK and the AWS CLI call the same
 /// thing. Letter case, `_` and `-` make no difference.
@@ -41,8 +41,9 @@ fn fold(key: &str) -> String {
     key.chars().take(80).filter(|c| !"_- ".contains(*c)).collect::<String>().to_lowercase()
 }
 
-/// The one of `keys` that means what `typed` does: another tool's name for it, or a slip of a letter or
-/// two. A key that merely looks similar is never offered. A nested key is also found by its last part.
+/// Returns the one of `keys` that `typed` stands for, either as another tool's name for it or as a typo of
+/// one or two letters. A key that is merely similar is never suggested. A nested key also matches by its last
+/// part.
 pub fn key_meant<'a>(typed: &str, keys: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = fold(typed);
     let is_among = |names: &[&str]| names.iter().any(|name| fold(name) == typed);

@@ -1,4 +1,4 @@
-//! What to look at, and why.
+//! The targets that undrift can check, and the events that trigger a check.
 
 use std::{fmt, str::FromStr};
 
@@ -17,11 +17,11 @@ pub enum Target {
         cluster: String,
         principal: String,
     },
-    /// A network interface, which leads to its instance.
+    /// A network interface. undrift checks the instance that it is attached to.
     Interface(String),
-    /// An instance profile association, which leads to its instance.
+    /// An instance profile association. undrift checks its instance.
     Association(String),
-    /// A document, by its parameter's full name, which leads to what it applies to.
+    /// A document, by the full name of its SSM parameter. undrift checks the resources that it applies to.
     Parameter(String),
     Sweep,
 }
@@ -87,7 +87,7 @@ impl fmt::Display for Target {
 #[error("{0:?} is not a target: write i-0abc, cluster/NAME or cluster/NAME/PRINCIPAL_ARN")]
 pub struct TargetError(pub String);
 
-/// Parsing is the gate for ids: they go into EC2 filters, where `*` would match every instance.
+/// Parsing validates ids strictly, because they go into EC2 filters, where `*` would match every instance.
 impl FromStr for Target {
     type Err = TargetError;
 
@@ -144,17 +144,17 @@ pub struct Location {
     pub region: String,
 }
 
-/// What an event says of itself. None of it is taken as the resource's state.
+/// An event's metadata. The resource's state is always read from AWS, and never taken from the event.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Cause {
-    /// The event's id, which a repeated delivery shares.
+    /// The event's id, which stays the same if the event is delivered again.
     pub id: Option<String>,
     pub time: Option<Timestamp>,
     pub account: Option<String>,
     pub region: Option<String>,
     /// The caller's ARN, or the service that acted.
     pub actor: Option<String>,
-    /// The role behind the caller's session. Unlike the session's name, a caller cannot choose it.
+    /// The IAM role of the caller's session. Unlike the session's name, a caller cannot choose it freely.
     pub role: Option<String>,
 }
 
@@ -162,8 +162,8 @@ pub struct Cause {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Trigger {
     pub target: Target,
-    /// Narrows a cluster to the entry with this [`Principal::identity`]. An entry's own ARN leaves
-    /// out the role's path, so it cannot be turned into an entry target without a list.
+    /// Narrows a cluster target to the entry with this [`Principal::identity`]. An entry's ARN omits the
+    /// role's path, so finding the principal's full ARN takes a ListAccessEntries call.
     pub only: Option<String>,
     pub cause: Cause,
 }

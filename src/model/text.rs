@@ -1,40 +1,40 @@
-//! Small conversions and tests of text.
+//! Helpers for hashing, escaping and formatting text.
 
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-/// The first 64 bits of a SHA-256, in hex: enough to tell values apart, short enough to store.
+/// Returns the first 64 bits of a SHA-256, in hex. That is enough to tell values apart, and short to store.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     Sha256::digest(bytes).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Whether a terminal or a mail reader would act on `c`. The ranges are Unicode's line separators
-/// and the marks that reorder text.
-fn acts(c: char) -> bool {
+/// Whether a terminal or a mail client would interpret `c` instead of displaying it. The ranges are Unicode's
+/// line separators and bidirectional controls.
+fn is_control(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Whether `c` shows as nothing, or as a plain space though it is none.
+/// Whether `c` is displayed as nothing, or looks like an ordinary space without being one.
 pub fn is_invisible(c: char) -> bool {
     (c.is_whitespace() && !c.is_ascii())
         || matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
 }
 
-/// `text` on one line, with nothing in it that acts.
+/// Returns `text` on one line, with control characters escaped.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if acts(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if is_control(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown
 }
 
-/// The same JSON, with escapes for those characters that act and that JSON lets stand.
+/// Returns equivalent JSON that also escapes the control characters that JSON allows unescaped.
 pub fn printable_json(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());
     for c in json.chars() {
-        if c >= ' ' && acts(c) { shown += &format!("\\u{:04x}", u32::from(c)) } else { shown.push(c) }
+        if c >= ' ' && is_control(c) { shown += &format!("\\u{:04x}", u32::from(c)) } else { shown.push(c) }
     }
     shown
 }
@@ -53,12 +53,12 @@ pub fn closest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, name)| name)
 }
 
-/// Whether SSM allows `c` in a parameter's name, where a slash parts the levels.
+/// Whether SSM allows `c` in a parameter's name, including the slash that separates levels.
 pub fn is_parameter_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_.-/".contains(c)
 }
 
-/// A time as messages show it.
+/// Formats a time for messages, as in `2025-01-31 18:00:00 UTC`.
 pub fn clock(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
 }

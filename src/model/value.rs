@@ -17,7 +17,7 @@ pub enum Value {
     Bool(bool),
     Number(i32),
     Text(String),
-    /// A member of a set, which its path names.
+    /// Marks a member of a set as present. The member's name is in its path.
     Member,
     Scope(Scope),
     Secret(Secret),
@@ -61,8 +61,8 @@ pub enum Scope {
 }
 
 impl Scope {
-    /// Whether this grants all that `other` does. Wildcards are compared as written, which errs
-    /// towards "no".
+    /// Whether this scope grants everything that `other` does. Wildcards are compared as plain text, so
+    /// `dev-*` is not taken to cover `dev-1`.
     pub fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Cluster, _) => true,
@@ -72,7 +72,7 @@ impl Scope {
     }
 }
 
-/// The spelling of a tag: `cluster`, or `namespace:api web`.
+/// Formats the scope as it is written in a tag: `cluster`, or `namespace:api web`.
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -6,11 +6,11 @@ use super::{Field, Scope, State, Tags, Value};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum InstanceWrite {
-    /// A field that has a call to itself.
+    /// Sets a field that is written by a call of its own.
     Set(Field, Option<Value>),
     CreateTags(Tags),
     DeleteTags(Vec<String>),
-    /// The whole set, by id.
+    /// Replaces all of the instance's security groups with these ids.
     Groups(Vec<String>),
     Metadata(State),
     /// `deleteOnTermination` by device.
@@ -19,9 +19,11 @@ pub enum InstanceWrite {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum EntryWrite {
-    /// With the type, username, groups and tags of this state. EKS takes no policies here.
+    /// Creates the entry with this state's type, username, groups and tags. CreateAccessEntry takes no
+    /// policies.
     Create(State),
-    /// With both the username and the groups of this state, since EKS resets what an update omits.
+    /// Sends both the username and the groups of this state, because UpdateAccessEntry resets what is
+    /// omitted.
     Update(State),
     Associate(String, Scope),
     Disassociate(String),

@@ -1,13 +1,13 @@
-//! The comparison that both kinds of resource share.
+//! Compares a declaration with live state. Instances and access entries both use it.
 
 use std::collections::BTreeMap;
 
 use super::{Drift, Plan, Verdict};
 use crate::model::{Declaration, Declared, Doubt, Field, Mode, Origin, Path, Reason, State, Value, members};
 
-/// What differs between the kinds.
+/// The rules of comparison that depend on the kind of resource.
 pub(super) trait Comparison {
-    /// The field's normal form: whether two values that are spelt differently mean the same.
+    /// Whether two differently spelt values mean the same, such as an instance profile's name and its ARN.
     fn is_same(&self, path: &Path, live: Option<&Value>, desired: Option<&Value>) -> bool {
         path.field.is_same(live, desired)
     }
@@ -16,7 +16,8 @@ pub(super) trait Comparison {
     fn is_kept(&self, path: &Path) -> bool;
 }
 
-/// `values` are the declaration's, under the paths that `live` has for them.
+/// Returns a plan with one drift for each value that differs. `values` are the declared values, keyed as in
+/// `live`: for example, a security group that is declared by name is keyed by its id.
 pub(super) fn diff(
     declaration: &Declaration,
     values: &BTreeMap<Path, &Declared>,
@@ -66,11 +67,11 @@ pub(super) fn drift(path: Path, live: Option<Value>, desired: Option<Value>, ori
     let verdict = match (&origin.doubt, origin.mode) {
         (Some(Doubt::Conflict(other)), _) => Verdict::Held(
             Reason::Conflict,
-            format!("{source} and {other} are equally strong and differ: change one, or its priority"),
+            format!("{source} and {other} declare different values at the same priority: change one value, or its document's `priority`"),
         ),
         (Some(Doubt::UntrustedTag), _) => Verdict::Held(
             Reason::UntrustedTag,
-            "a tag can only raise a protection: declare this in a document, or set TrustTags on the stack"
+            "a tag can only raise a protection: declare this value in a document, or set TrustTags on the stack"
                 .into(),
         ),
         (None, Mode::Report) => Verdict::Held(

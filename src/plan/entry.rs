@@ -1,4 +1,4 @@
-//! What differs on an access entry, and which of it cannot or must not be written.
+//! Finds the drift on an access entry, and holds what cannot or must not be written.
 
 use jiff::Timestamp;
 
@@ -9,12 +9,13 @@ use crate::model::{
     entry_type, is_eks_managed,
 };
 
-/// EKS makes an entry with these for the ordinary role of a managed Argo CD, ACK or kro.
+/// EKS itself creates an entry with these policies for the IAM role of a managed Argo CD, ACK or kro
+/// capability. That role is not service-linked.
 const CAPABILITY_POLICIES: [&str; 4] =
     ["AmazonEKSArgoCDPolicy", "AmazonEKSArgoCDClusterPolicy", "AmazonEKSACKPolicy", "AmazonEKSKROPolicy"];
 
-/// Whether the policy is one that an AWS service works with under an ordinary role. Services such as
-/// AWS Backup, EMR and SageMaker have policies named after them, and some make their entries themselves.
+/// Whether an AWS service may use the policy through a role that is not service-linked. Services such as AWS
+/// Backup, EMR and SageMaker have policies named after them, and some create their own entries.
 fn is_service_policy(name: &str) -> bool {
     CAPABILITY_POLICIES.contains(&name) || !name.starts_with("AmazonEKS")
 }
@@ -28,27 +29,31 @@ pub struct EntryFacts<'a> {
     pub principal: &'a str,
     pub live: Option<&'a Entry>,
     pub declaration: &'a Declaration,
-    /// What becomes of it if no document lists it, and who says so.
+    /// What to do with the entry if no document lists it, and the document that decides this.
     pub undeclared: (Undeclared, &'a Origin),
-    /// The same role under another path: a live one beside a declared one, or the reverse.
+    /// The ARN of the same role with another path or letter case. For a declared entry it is a live entry's
+    /// ARN, and for an undeclared entry it is a declared ARN.
     pub twin: Option<&'a str>,
-    pub birth: Birth,
+    pub creation: PrincipalCreation,
+    /// Whether undrift is still creating the entry, which may therefore lack its `initial` policies.
     pub seeding: bool,
+    /// Whether the operator passed `--replace`.
     pub replace: bool,
 }
 
-/// What IAM says of the principal.
+/// Whether the principal exists in IAM, and when it was created.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Birth {
+pub enum PrincipalCreation {
     Unknown,
     Missing,
     At(Timestamp),
 }
 
-impl Birth {
-    /// An entry is tied to the id that its principal had, so a new one of that name gets nothing.
+impl PrincipalCreation {
+    /// Whether the principal was created after the entry. EKS ties an entry to the principal's unique id, so
+    /// a role that is recreated under the same name gets no access.
     pub(super) fn is_after(self, entry: &Entry) -> bool {
-        matches!(self, Self::At(born) if born > entry.created)
+        matches!(self, Self::At(created) if created > entry.created)
     }
 }
 
@@ -72,14 +77,15 @@ impl Comparison for Compared<'_> {
         }
     }
 
-    /// EKS gives nodes their groups, and Auto Mode's nodes cannot join without their policy.
+    /// Keeps the groups of a node's entry, which EKS assigns, and the policy that Auto Mode nodes need to
+    /// join.
     fn is_kept(&self, path: &Path) -> bool {
         self.entry_type != STANDARD
             && (path.field == Field::KubernetesGroups || path.key() == "AmazonEKSAutoNodePolicy")
     }
 }
 
-/// On [`Field::State`], absent is `None` like any other absence.
+/// The value of [`Field::State`] for an entry that exists. An absent entry has `None`, like any absent value.
 fn present() -> Option<Value> {
     Some(Value::Member)
 }
@@ -127,7 +133,7 @@ fn compare(facts: &EntryFacts<'_>, live: &State, entry_type: &str) -> Plan {
     let values = facts.declaration.values.iter().map(|(path, declared)| (path.clone(), declared)).collect();
     let mut plan =
         diff(facts.declaration, &values, live, &Compared { principal: facts.principal, entry_type });
-    // Named outright, so that the plan shows it and the update does not rest on an omission.
+    // Spell out the default username, so that the plan shows it and UpdateAccessEntry sends it explicitly.
     for drift in
         plan.drifts.iter_mut().filter(|drift| drift.path.field == Field::Username && drift.desired.is_none())
     {
@@ -136,7 +142,7 @@ fn compare(facts: &EntryFacts<'_>, live: &State, entry_type: &str) -> Plan {
     plan
 }
 
-/// The `initial` values that `live` lacks.
+/// Returns a drift for each `initial` value that `live` lacks.
 fn seeds<'a>(facts: &'a EntryFacts<'_>, live: &'a State, origin: &'a Origin) -> impl Iterator<Item = Drift> {
     let lacking = facts
         .declaration
@@ -176,14 +182,14 @@ fn plan_listed(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
             &presence.origin,
         )
     };
-    if facts.birth == Birth::Missing {
+    if facts.creation == PrincipalCreation::Missing {
         let message =
             "IAM has no such principal, so the entry grants nothing: create it, or declare `state: absent`";
         plan.drifts.insert(
             0,
             Drift { verdict: Verdict::Held(Reason::PrincipalMissing, message.into()), ..principal(None) },
         );
-    } else if facts.birth.is_after(live) {
+    } else if facts.creation.is_after(live) {
         plan.drifts.insert(0, principal(Some("an earlier principal of this name")));
     }
     hold_unwritable(&mut plan, facts, live);
@@ -191,7 +197,8 @@ fn plan_listed(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
     plan
 }
 
-/// The first hold stands, so the order decides which reason is given.
+/// Holds what EKS would refuse or what would break the cluster. A drift keeps the reason of its first hold,
+/// so the order of these calls matters.
 fn hold_unwritable(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
     hold_what_eks_needs(plan, facts, live);
     hold_node_turning_standard(plan, live, facts.replace);
@@ -220,7 +227,7 @@ fn hold_what_eks_needs(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
         plan.hold(
             is_access,
             Reason::Unsupported,
-            "this is one of EKS's own entries: take it out of the document",
+            "this is one of EKS's own entries: remove it from the document",
         );
     }
     let is_services = |drift: &Drift| {
@@ -235,7 +242,8 @@ fn hold_what_eks_needs(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
     );
 }
 
-/// Not even `--replace` does this, since it would cut the nodes off.
+/// Holds a change from a node type to `STANDARD`, even with `--replace`. It would cut the nodes off from the
+/// cluster.
 fn hold_node_turning_standard(plan: &mut Plan, live: &Entry, replace: bool) {
     let is_standard =
         |drift: &Drift| drift.desired.as_ref().and_then(Value::as_text).is_none_or(|it| it == STANDARD);
@@ -248,12 +256,13 @@ fn hold_node_turning_standard(plan: &mut Plan, live: &Entry, replace: bool) {
     }
 }
 
-/// Holds what only a new entry can mend.
+/// Holds the drifts that can be corrected only by deleting and recreating the entry.
 fn hold_until_replaced(plan: &mut Plan) {
     let message = "the principal was recreated after its entry, which now grants nothing: run `undrift apply --replace`";
     plan.hold_field(Field::PrincipalArn, Reason::PrincipalRecreated, message);
     if plan.find(Field::Type).is_some() {
-        // Access that neither type would give can still be taken away.
+        // Undeclared groups and policies can still be removed, since the entry should not have them under
+        // either type.
         let waits =
             |drift: &Drift| is_access(drift) && !(drift.path.member.is_some() && drift.desired.is_none());
         plan.hold(
@@ -271,25 +280,26 @@ fn plan_unlisted(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
     if undeclared == Undeclared::Ignore || is_eks_managed(facts.principal, &live.state) {
         return plan;
     }
-    let mut stray = drift(Field::State.into(), present(), None, origin);
+    let mut deletion = drift(Field::State.into(), present(), None, origin);
     if let Some(twin) = facts.twin {
         let message = format!(
             "a document lists {twin}, which differs only by its path or case: declare the ARN that IAM shows"
         );
-        stray.verdict = Verdict::Held(Reason::PathMismatch, message);
+        deletion.verdict = Verdict::Held(Reason::PathMismatch, message);
     } else if undeclared == Undeclared::Report {
-        stray.verdict = Verdict::Held(
+        deletion.verdict = Verdict::Held(
             Reason::Undeclared,
             "no document lists this entry: `undrift accept` it, or declare `state: absent`".into(),
         );
     }
-    if let Some(policy) = live.associated.keys().find(|name| stray.is_planned() && is_service_policy(name)) {
+    if let Some(policy) = live.associated.keys().find(|name| deletion.is_planned() && is_service_policy(name))
+    {
         let message = format!(
             "it has {policy}, so an EKS capability or another AWS service may need it: `undrift accept` it, or declare `state: absent`"
         );
-        stray.verdict = Verdict::Held(Reason::Lockout, message);
+        deletion.verdict = Verdict::Held(Reason::Lockout, message);
     }
-    plan.drifts.insert(0, stray);
+    plan.drifts.insert(0, deletion);
     plan
 }
 
@@ -302,7 +312,7 @@ impl Plan {
         self.find(Field::State).is_some_and(|drift| drift.is_planned() && drift.desired.is_some())
     }
 
-    /// The position of the drift that has the entry deleted and made anew.
+    /// Returns the index of the drift for which the entry is to be deleted and recreated, if there is one.
     pub(super) fn replacement(&self) -> Option<usize> {
         let replaces = self.pick(|drift| matches!(drift.path.field, Field::Type | Field::PrincipalArn));
         replaces.first().copied().filter(|_| self.find(Field::State).is_none())

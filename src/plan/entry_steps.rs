@@ -1,4 +1,4 @@
-//! The writes that mend an access entry, ordered so that stopping after any of them is safe.
+//! The writes that correct an access entry, ordered so that stopping after any of them is safe.
 
 use super::instance_steps::desired;
 use super::{Drift, Plan, Step, Verdict};
@@ -7,7 +7,7 @@ use crate::model::{
     text_of,
 };
 
-/// Holds what hangs on something that is held. It comes after every brake.
+/// Holds the drifts that depend on a held drift. Call it after all other guards.
 pub fn hold_dependents(plan: &mut Plan, live: Option<&Entry>) {
     match live {
         None => hold_creation(plan),
@@ -23,13 +23,14 @@ pub fn entry_steps(plan: &mut Plan, principal: &str, live: Option<&Entry>) -> Ve
         None => creation_steps(plan, principal),
         Some(_) if plan.deletes_entry() => {
             plan.drifts.retain(|drift| drift.path.field == Field::State);
-            vec![Step { write: Write::Delete, mends: vec![0], after: Vec::new() }]
+            vec![Step { write: Write::Delete, corrects: vec![0], after: Vec::new() }]
         }
         Some(live) => repair(plan, live),
     }
 }
 
-/// An entry is made whole or not at all, so a doubt about any part of it holds all of it.
+/// Holds the whole creation if any value is in conflict, in report mode or not approved, so that the entry is
+/// not created with only some of its values.
 fn hold_creation(plan: &mut Plan) {
     let doubts = [Reason::Conflict, Reason::ReportMode, Reason::NotApproved];
     let is_doubted = |drift: &&Drift| doubts.iter().any(|&doubt| drift.is_held(doubt));
@@ -38,7 +39,8 @@ fn hold_creation(plan: &mut Plan) {
     }
     match plan.find(Field::State).map(|drift| drift.verdict.clone()) {
         Some(Verdict::Planned) => {
-            // The slowing of one part does not apply to an entry that is made anew.
+            // The entry will be created, so include the values that were held on their own, for example in a
+            // fight. Only those from untrusted tags stay held.
             let parts = plan.drifts.iter_mut().filter(|drift| !drift.is_held(Reason::UntrustedTag));
             parts.for_each(|drift| drift.verdict = Verdict::Planned);
         }
@@ -47,10 +49,11 @@ fn hold_creation(plan: &mut Plan) {
     }
 }
 
+/// Holds every removal of access while a declared policy, group or username cannot be added.
 fn hold_removals(plan: &mut Plan) {
     let is_stuck = |drift: &&Drift| (is_policy(drift) || is_identity(drift)) && drift.is_stuck();
     if let Some(addition) = plan.drifts.iter().find(is_stuck) {
-        let message = format!("it stays until {} has been added", addition.path);
+        let message = format!("it is kept until {} has been added, so that no access is lost", addition.path);
         plan.hold(Drift::is_excess, Reason::Lockout, message);
     }
 }
@@ -76,16 +79,16 @@ pub fn creation_steps(plan: &Plan, principal: &str) -> Vec<Step<Write>> {
         Verdict::Corrected => vec![(Write::Update(state), plan.pick(is_identity)), set_tags(plan)],
         _ => return Vec::new(),
     };
-    let writes = writes.into_iter().filter(|(_, mends)| !mends.is_empty());
+    let writes = writes.into_iter().filter(|(_, corrects)| !corrects.is_empty());
     let associations = plan.pick(is_policy).into_iter().map(|at| Step {
         write: policy_write(&plan.drifts[at]),
-        mends: vec![at],
+        corrects: vec![at],
         after: vec![cause],
     });
-    writes.map(|(write, mends)| Step { write, mends, after: Vec::new() }).chain(associations).collect()
+    writes.map(|(write, corrects)| Step { write, corrects, after: Vec::new() }).chain(associations).collect()
 }
 
-/// EKS chooses a node's username and groups, and a default username, afresh for a new entry.
+/// Removes the values that EKS assigns to a new entry: a node's username and groups, and a default username.
 pub(super) fn drop_what_eks_chooses(state: &mut State, principal: &str) {
     if entry_type(state) != STANDARD {
         state.retain(|path, _| !matches!(path.field, Field::Username | Field::KubernetesGroups));
@@ -94,7 +97,8 @@ pub(super) fn drop_what_eks_chooses(state: &mut State, principal: &str) {
     }
 }
 
-/// Associating again replaces the scope, so a change of scope is one call and leaves no gap.
+/// Returns the write for one policy. AssociateAccessPolicy replaces an existing scope, so a change of scope
+/// takes one call and never interrupts access.
 fn policy_write(drift: &Drift) -> Write {
     match &drift.desired {
         Some(Value::Scope(scope)) => Write::Associate(drift.path.key().into(), scope.clone()),
@@ -103,19 +107,21 @@ fn policy_write(drift: &Drift) -> Write {
 }
 
 fn set_tags(plan: &Plan) -> (Write, Vec<usize>) {
-    let mends = plan.pick(|drift| drift.path.field == Field::Tags && drift.desired.is_some());
-    let drifts = Vec::from_iter(mends.iter().map(|&at| &plan.drifts[at]));
-    (Write::Tag(tags_of(&desired(&drifts))), mends)
+    let corrects = plan.pick(|drift| drift.path.field == Field::Tags && drift.desired.is_some());
+    let drifts = Vec::from_iter(corrects.iter().map(|&at| &plan.drifts[at]));
+    (Write::Tag(tags_of(&desired(&drifts))), corrects)
 }
 
+/// Returns the writes for an existing entry. Access is added first, and each removal waits for the additions
+/// before it.
 fn repair(plan: &Plan, live: &Entry) -> Vec<Step<Write>> {
     let mut steps: Vec<Step<Write>> = Vec::new();
     let mut additions = Vec::new();
-    let mut add = |mends: Vec<usize>, write: Write| {
-        let removes = mends.iter().any(|&at| plan.drifts[at].is_excess());
+    let mut add = |corrects: Vec<usize>, write: Write| {
+        let removes = corrects.iter().any(|&at| plan.drifts[at].is_excess());
         let after = if removes { additions.clone() } else { Vec::new() };
-        additions.extend(mends.iter().filter(|&&at| plan.drifts[at].is_lacking()));
-        steps.extend((!mends.is_empty()).then_some(Step { write, mends, after }));
+        additions.extend(corrects.iter().filter(|&&at| plan.drifts[at].is_lacking()));
+        steps.extend((!corrects.is_empty()).then_some(Step { write, corrects, after }));
     };
     let policies = |lacking, excess| {
         plan.pick(|drift| is_policy(drift) && drift.is_lacking() == lacking && drift.is_excess() == excess)

@@ -1,4 +1,4 @@
-//! What differs on an instance, and which of it EC2 would refuse.
+//! Finds the drift on an instance, and holds the writes that EC2 would refuse.
 
 use std::collections::BTreeMap;
 
@@ -17,12 +17,12 @@ impl Comparison for Compared<'_> {
     }
 }
 
-/// EC2 lets no group's name begin as an id does.
+/// Whether the path gives a security group by name. EC2 does not allow a name to start with `sg-`.
 fn is_group_name(path: &Path) -> bool {
     path.field == Field::SecurityGroups && !path.key().starts_with("sg-")
 }
 
-/// The declared group names whose ids must be looked up before planning.
+/// Returns the declared security group names whose ids must be looked up before planning.
 pub fn unknown_group_names(instance: &Instance, declaration: &Declaration) -> Vec<String> {
     let names = declaration.values.keys().filter(|path| is_group_name(path) && !declaration.ignores(path));
     names.map(Path::key).filter(|name| !instance.groups.contains_key(*name)).map(Into::into).collect()
@@ -58,13 +58,13 @@ pub fn plan_instance(instance: &Instance, declaration: &Declaration) -> Plan {
     if plan.has_writes() {
         hold_between_states(&mut plan, instance);
         hold_unsuitable_keys(&mut plan, instance);
-        let lacks_leave = |drift: &Drift| {
+        let lacks_permission = |drift: &Drift| {
             declaration.restart == Restart::Never
                 || (declaration.restart_is_tagged && matches!(drift.source, Source::Document(_)))
         };
         if instance.power != Power::Stopped {
             plan.hold(
-                |drift| drift.needs_stop() && lacks_leave(drift),
+                |drift| drift.needs_stop() && lacks_permission(drift),
                 Reason::NeedsStop,
                 "EC2 changes this only on a stopped instance: stop it, or allow a `restart`",
             );
@@ -118,9 +118,13 @@ fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
         plan.rule_out(|drift| fields.contains(&drift.path.field), message);
     }
     if has(Trait::ServiceManaged) {
-        plan.rule_out(|drift| drift.path.field != Tags, "an AWS service manages this instance: `exclude` it");
+        plan.rule_out(
+            |drift| drift.path.field != Tags,
+            "an AWS service manages this instance: add it to the document's `exclude`",
+        );
     }
-    // Detaching first would leave it with none if the new one were refused.
+    // ReplaceIamInstanceProfileAssociation needs a running instance. Disassociating first is no alternative:
+    // if EC2 then refused the new profile, the instance would have none.
     if matches!(instance.power, Power::Stopping | Power::Stopped) {
         let is_swap = |drift: &Drift| {
             drift.path.field == IamInstanceProfile && drift.live.is_some() && drift.desired.is_some()
@@ -133,8 +137,8 @@ fn hold_unsupported(plan: &mut Plan, instance: &Instance) {
     }
 }
 
-/// Holds what EC2 changes only on a running or stopped instance. Reaching either state is an event,
-/// which brings the next look.
+/// Holds the fields that EC2 changes only on a running or stopped instance. EC2 sends an event when the
+/// instance reaches either state, and that event triggers the next check.
 fn hold_between_states(plan: &mut Plan, instance: &Instance) {
     let message = match instance.power {
         Power::Pending => "the instance is starting: this is corrected once it runs",
@@ -148,6 +152,7 @@ fn hold_between_states(plan: &mut Plan, instance: &Instance) {
     plan.hold(waits, Reason::Busy, message);
 }
 
+/// Whether EC2 allows this tag key on an instance that has tags in instance metadata.
 fn suits_metadata(key: &str) -> bool {
     key.chars().all(|c| c.is_ascii_alphanumeric() || "+-=.,_:@".contains(c))
         && !matches!(key, "." | ".." | "_index")
@@ -165,7 +170,7 @@ fn hold_unsuitable_keys(plan: &mut Plan, instance: &Instance) {
         plan.hold(
             is_unsuitable,
             Reason::Unsupported,
-            "with instanceMetadataTags on, a key has only letters, digits and + - = . , _ : @",
+            "with instanceMetadataTags enabled, a tag key may have only letters, digits and + - = . , _ : @",
         );
     } else if let Some((key, _)) = members(&intended, Field::Tags).find(|(key, _)| !suits_metadata(key)) {
         let message =

@@ -1,4 +1,4 @@
-//! The writes that mend an instance.
+//! The writes that correct an instance.
 
 use super::restart::{hold_half_resize, resize_order};
 use super::{Drift, Plan, Step, Verdict};
@@ -6,30 +6,31 @@ use crate::model::{
     Field, Instance, InstanceWrite as Write, Reason, State, Value, members, tags_of, text_of,
 };
 
-/// Holds what hangs on something that is held. It comes after every brake.
+/// Holds the drifts that depend on a held drift. Call it after all other guards.
 pub fn hold_instance_dependents(plan: &mut Plan, instance: &Instance) {
     hold_partial_groups(plan, instance);
     hold_options_while_off(plan, instance);
     hold_half_resize(plan, instance);
 }
 
-/// The writes for the planned drifts that need a stop, or for those that do not.
+/// Returns the writes for the planned drifts that need a stopped instance if `needing_stop` is set, and for
+/// the other planned drifts if it is not.
 pub fn instance_steps(plan: &mut Plan, instance: &Instance, needing_stop: bool) -> Vec<Step<Write>> {
     hold_instance_dependents(plan, instance);
     let plan = &*plan;
     let mut steps = Vec::new();
     let mut add = |which: &dyn Fn(&Drift) -> bool, write: &dyn Fn(&[&Drift]) -> Write| {
-        let mends = plan.pick(|drift| drift.needs_stop() == needing_stop && which(drift));
-        if !mends.is_empty() {
-            let write = write(&Vec::from_iter(mends.iter().map(|&at| &plan.drifts[at])));
-            steps.push(Step { write, mends, after: Vec::new() });
+        let corrects = plan.pick(|drift| drift.needs_stop() == needing_stop && which(drift));
+        if !corrects.is_empty() {
+            let write = write(&Vec::from_iter(corrects.iter().map(|&at| &plan.drifts[at])));
+            steps.push(Step { write, corrects, after: Vec::new() });
         }
     };
     let is = |field| move |drift: &Drift| drift.path.field == field;
     let disables =
         |drift: &Drift| is(Field::HttpEndpoint)(drift) && drift.desired == Some(Value::text("disabled"));
 
-    // Access first, since each call's wait is time with that door open.
+    // Security groups go first, because a wrong group exposes the instance for as long as earlier calls take.
     add(&is(Field::SecurityGroups), &|_| {
         Write::Groups(
             members(&plan.intended(&instance.state), Field::SecurityGroups)
@@ -51,7 +52,8 @@ pub fn instance_steps(plan: &mut Plan, instance: &Instance, needing_stop: bool) 
                 .collect(),
         )
     });
-    // Tags go before the metadata options and come after them, as those options limit tag keys.
+    // Delete tags before changing the metadata options, and create tags afterwards, because
+    // InstanceMetadataTags restricts which tag keys the instance may have.
     add(&|drift| is(Field::Tags)(drift) && drift.desired.is_none(), &|drifts| {
         Write::DeleteTags(drifts.iter().map(|drift| drift.path.key().into()).collect())
     });
@@ -62,7 +64,7 @@ pub fn instance_steps(plan: &mut Plan, instance: &Instance, needing_stop: bool) 
         }
         Write::Metadata(options)
     });
-    // EC2 takes nothing else in a write that turns the endpoint off.
+    // EC2 accepts no other option in a call that disables the metadata endpoint.
     add(&disables, &|drifts| Write::Metadata(desired(drifts)));
     add(&|drift| is(Field::Tags)(drift) && drift.desired.is_some(), &|drifts| {
         Write::CreateTags(tags_of(&desired(drifts)))
@@ -78,7 +80,7 @@ fn order_resize(steps: &mut [Step<Write>], plan: &Plan, instance: &Instance) {
         steps.iter().position(|step| matches!(step.write, Write::Set(written, _) if written == field))
     };
     let (Some(first), Some(second)) = (position(first), position(second)) else { return };
-    steps[second].after = steps[first].mends.clone();
+    steps[second].after = steps[first].corrects.clone();
     if second < first {
         steps.swap(first, second);
     }
@@ -88,7 +90,8 @@ pub(super) fn desired(drifts: &[&Drift]) -> State {
     drifts.iter().filter_map(|drift| Some((drift.path.clone(), drift.desired.clone()?))).collect()
 }
 
-/// Dropping a group while its replacement cannot be added would cut the instance off.
+/// Holds the removal of security groups while a declared group cannot be added, or if no group would remain.
+/// The instance could otherwise lose its network access.
 fn hold_partial_groups(plan: &mut Plan, instance: &Instance) {
     let is_removal = |drift: &Drift| drift.path.field == Field::SecurityGroups && drift.desired.is_none();
     if !plan.planned().any(is_removal) {
@@ -97,16 +100,18 @@ fn hold_partial_groups(plan: &mut Plan, instance: &Instance) {
     let stuck =
         plan.drifts.iter().find(|drift| drift.path.field == Field::SecurityGroups && drift.is_stuck());
     let message = match stuck {
-        Some(addition) => format!("it stays until {} can be added", addition.path),
+        Some(addition) => {
+            format!("it is kept until {} can be added, so that no access is lost", addition.path)
+        }
         None if members(&plan.intended(&instance.state), Field::SecurityGroups).next().is_none() => {
-            "an instance needs one group: declare another".into()
+            "an instance needs at least one security group: declare another".into()
         }
         None => return,
     };
     plan.rule(is_removal, &Verdict::Held(Reason::Lockout, message));
 }
 
-/// These take effect only in a write that also says that the endpoint is enabled.
+/// Whether EC2 applies this metadata option only in a call that also sets HttpEndpoint to `enabled`.
 fn needs_endpoint(field: Field) -> bool {
     matches!(field, Field::HttpTokens | Field::HttpPutResponseHopLimit | Field::HttpProtocolIpv6)
 }
@@ -114,7 +119,8 @@ fn needs_endpoint(field: Field) -> bool {
 fn hold_options_while_off(plan: &mut Plan, instance: &Instance) {
     let is_off = |state: &State| text_of(state, Field::HttpEndpoint) == Some("disabled");
     if is_off(&instance.state) && is_off(&plan.intended(&instance.state)) {
-        let message = "the metadata service is off, and EC2 sets this only while turning it on";
+        let message =
+            "the metadata service is disabled, and EC2 sets this option only in a call that enables it";
         plan.hold(|drift| needs_endpoint(drift.path.field), Reason::Unsupported, message);
     }
 }

@@ -1,7 +1,7 @@
 //! Keeps a missing comma in `kubernetesGroups: [developers oncall]` from taking access away.
 //!
-//! A group's name may have spaces, so the document alone cannot show the mistake. The live entry can:
-//! the one long name would replace a group that is called as one of its words.
+//! A group's name may contain spaces, so the document alone does not show the mistake. The live entry does:
+//! undrift would add the group `developers oncall` and remove the group `developers`. Both writes are held.
 
 use super::{Drift, Plan};
 use crate::model::{Field, Reason, printable};

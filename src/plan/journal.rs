@@ -1,4 +1,5 @@
-//! The steps of a restart. Its journal is written before each, so any invocation can take the next.
+//! The state machine of a restart. The restart's journal is saved before each move, so any invocation can
+//! make the next one.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,32 +14,33 @@ use crate::model::{
 
 /// How long after the stop an instance may stay down before undrift gives up on the change and starts
 /// it with its old values. The SDK's own waiter gives a stop ten minutes.
-const PATIENCE: Duration = Duration::from_secs(12 * 60);
+const MAX_DOWNTIME: Duration = Duration::from_secs(12 * 60);
 
 /// How long after its start an instance may stay `pending` or fail its status checks. Checks that are
 /// still initializing get twice as long, and a bare metal instance gets three times as long again.
 const BOOT: Duration = Duration::from_secs(10 * 60);
 
-/// Every restart under way.
+/// The journals of all restarts in progress, by instance id.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Restarts {
     pub journals: BTreeMap<String, Journal>,
-    /// Why no more restarts begin until `resume`.
+    /// The failure that has halted new restarts, until an operator runs `undrift resume --restarts`.
     pub halted: Option<String>,
+    /// When an operator last resumed restarts.
     pub resumed: Option<Timestamp>,
 }
 
 /// One restart, from before the stop until the instance runs and has passed its status checks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
-    /// When the stop was last asked for.
+    /// When undrift last called StopInstances.
     pub since: Timestamp,
     pub phase: Phase,
     /// When the latest move began.
     pub moved: Timestamp,
     /// Whether EC2 acknowledged this phase's stop or start.
     pub acknowledged: bool,
-    /// Until then, the invocation that made the latest move may still be at work.
+    /// Until this time, the invocation that made the latest move may still be running, so others wait.
     pub busy_until: Option<Timestamp>,
     pub changes: Vec<Change>,
     /// Whether any of the changes may have been written.
@@ -73,7 +75,8 @@ pub enum Move {
 }
 
 impl Restarts {
-    /// Holds the plan's restart unless one more may begin.
+    /// Holds the drifts that need a stop if restarts are halted, or if `most` restarts are already in
+    /// progress.
     pub fn admit(&self, plan: &mut Plan, most: usize) {
         if let Some(why) = &self.halted {
             plan.hold(
@@ -85,7 +88,7 @@ impl Restarts {
             plan.hold(
                 Drift::needs_stop,
                 Reason::Busy,
-                "another instance is restarting, and this one waits its turn",
+                "another instance is restarting, and MaxRestarts allows no more at once",
             );
         }
     }
@@ -94,8 +97,8 @@ impl Restarts {
         self.halted.is_none() && self.journals.len() < most
     }
 
-    /// Opens, moves or closes the instance's journal if it is still as `seen`, and says whether it
-    /// was. A journal's first failure halts all restarts.
+    /// Creates, replaces or removes the instance's journal. Returns `false`, changing nothing, if the journal
+    /// no longer equals `seen` or no new restart may begin. A journal's first failure halts all restarts.
     pub fn replace(&mut self, id: &str, seen: Option<&Journal>, new: Option<Journal>, most: usize) -> bool {
         if self.journals.get(id) != seen || (seen.is_none() && !self.has_room(most)) {
             return false;
@@ -128,25 +131,30 @@ impl Journal {
     }
 
     pub fn is_overdue(&self, now: Timestamp) -> bool {
-        now >= self.since + PATIENCE
+        now >= self.since + MAX_DOWNTIME
     }
 
-    /// `wanted` is whether a fresh plan still has writes that need the stop, if that could be read.
-    /// `began` is when the reads did: however long they took, they show nothing later.
+    /// Returns the next move. `instance` is `None` if the instance has been terminated.
+    ///
+    /// `wanted` is whether a fresh plan still has writes that need the stop, or `None` if that could not be
+    /// read. `began` is when the reads started. It serves as the current time, because a slow read may show
+    /// state that old.
     pub fn next(&self, instance: Option<&Instance>, wanted: Option<bool>, began: Timestamp) -> Move {
         if self.busy_until.is_some_and(|until| began < until) {
             return Move::Wait;
         }
-        // Until then a read may show the instance as it was before the latest move.
+        // Before this time, a read may still show the instance as it was before the latest move.
         let settled = began >= self.busy_until.unwrap_or(self.moved + SETTLE);
         let close = if settled { Move::Close } else { Move::Wait };
         let halt_or = |otherwise| if self.failure.is_none() { Move::Halt } else { otherwise };
-        // Something that undrift does not know of may terminate every instance that stops.
+        // A termination halts other restarts, because some automation may be terminating every instance that
+        // stops.
         let Some(instance) = instance else { return if settled { halt_or(close) } else { Move::Wait } };
         let was_started = instance.launched > self.since;
         let is_second_stop = self.failure.is_some();
         match (self.phase, instance.power) {
-            // It has run since, and this stop is someone else's.
+            // The instance has run since undrift stopped it, so someone else made this stop. Leave it
+            // stopped.
             (_, Power::Stopped) if was_started && instance.traits.contains(&Trait::StoppedOnRequest) => close,
             (Phase::Stopping, Power::Stopped) if is_second_stop => Move::RollBack,
             (Phase::Stopping, Power::Running) if is_second_stop && settled => match instance.status_checks {
@@ -160,7 +168,7 @@ impl Journal {
                 None if !self.is_overdue(began) => Move::Wait,
                 _ => Move::Start,
             },
-            // If the stop was acknowledged, someone has started it since, and is not overruled.
+            // If EC2 acknowledged the stop, someone has started the instance since. Do not stop it again.
             (Phase::Stopping, Power::Running) if settled => match wanted {
                 Some(true) if !self.acknowledged => Move::Stop,
                 None if !self.is_overdue(began) => Move::Wait,
@@ -170,7 +178,8 @@ impl Journal {
             (Phase::Starting, Power::Running) if settled || was_started => match instance.status_checks {
                 Some(StatusChecks::Passed) => Move::Close,
                 _ if !is_boot_overdue(instance, began) => Move::Wait,
-                // A failed read is no reason to stop an instance, nor to go on to the next.
+                // The status checks could not be read. Do not stop this instance for that, and do not restart
+                // others.
                 None => halt_or(Move::Wait),
                 Some(_) if self.undo().is_empty() => halt_or(Move::Close),
                 Some(_) => Move::StopAgain,
@@ -195,7 +204,8 @@ impl Journal {
         is_booting && instance.power == Power::Running
     }
 
-    /// Records the failure that [`Self::next`] saw in the instance. The first failure stands.
+    /// Records why the restart failed, judging by the instance's state. An earlier failure is not
+    /// overwritten.
     pub fn fail(&mut self, instance: Option<&Instance>) {
         let why = match instance.map(|it| (it.power, it.status_checks, &it.state_reason)) {
             None => "it was terminated".into(),
@@ -209,7 +219,7 @@ impl Journal {
         self.failure.get_or_insert(why);
     }
 
-    /// What to report of a restart that is still open and has failed or is stuck.
+    /// Returns the changes to report as failed while the restart is still open, if it has failed or is stuck.
     pub fn trouble(&self, instance: &Instance, now: Timestamp) -> Vec<Change> {
         let (reason, message) = match &self.failure {
             Some(failure) => (
@@ -229,8 +239,8 @@ impl Journal {
         self.changes.iter().map(|change| failed(change, reason, message.clone())).collect()
     }
 
-    /// Takes in the drifts that are about to be written, or were. A field keeps the old value that
-    /// it had first, since an earlier try may have changed it.
+    /// Records the drifts that are about to be written, or have been. A field keeps the old value that was
+    /// recorded first, because an earlier attempt may already have changed the live value.
     pub fn note<'a>(&mut self, drifts: impl IntoIterator<Item = &'a Drift>) {
         if !std::mem::replace(&mut self.changed, true) {
             self.changes.clear();
@@ -243,8 +253,8 @@ impl Journal {
         }
     }
 
-    /// The writes that put the old values back, in an order that leaves the instance able to start
-    /// after each. User data is never stored, so it is not among them.
+    /// Returns the writes that restore the old values, ordered so that the instance can start after each.
+    /// User data is never stored, so it cannot be restored.
     pub fn undo(&self) -> Vec<InstanceWrite> {
         let old = |change: &Change| {
             let field = Field::of_path(&change.path)
@@ -253,12 +263,14 @@ impl Journal {
         };
         let written = self.changes.iter().filter(|change| self.changed && change.outcome != Outcome::Failed);
         let mut values = Vec::from_iter(written.filter_map(old));
-        // Every type starts with EBS optimisation off, so that goes before the type, and on goes after it.
+        // Every type can start with EBS optimisation off. So turn it off before changing the type, and on
+        // only afterwards.
         values.sort_by_key(|(field, value)| (*value != Value::Bool(false), *field));
         values.into_iter().map(|(field, value)| InstanceWrite::Set(field, Some(value))).collect()
     }
 
-    /// What came of the restart, given the instance as it now is and the plan for it.
+    /// Returns the outcome of each of the restart's changes, given the current instance and a fresh plan for
+    /// it.
     pub fn outcome(&self, plan: &Plan, instance: Option<&Instance>) -> Vec<Change> {
         let Some(instance) = instance else {
             let message = "the instance was terminated during its restart, so other restarts are halted";
@@ -268,7 +280,8 @@ impl Journal {
                 .map(|it| failed(it, Reason::RestartsHalted, message.into()))
                 .collect();
         };
-        // A read that is apart from the one that showed it running may still lag.
+        // Fields that need their own call, such as user data, are not judged. That call may lag even though
+        // DescribeInstances already shows the instance running.
         let remains = |change: &Change| {
             plan.drifts.iter().any(|drift| {
                 let seen = drift.change();
@@ -281,7 +294,7 @@ impl Journal {
             let field = Field::of_path(&change.path).filter(|field| *field != Field::UserData);
             field.is_some_and(|field| instance.state.get(&field.into()) == old_value(change).as_ref())
         };
-        // An instance that was only late has its new values and works.
+        // An instance that passed its status checks late works with its new values, so that is no failure.
         let failure = self.failure.as_ref().filter(|_| instance.status_checks != Some(StatusChecks::Passed));
         let judge = |change: &Change| {
             let message = match failure {

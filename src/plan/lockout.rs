@@ -1,22 +1,25 @@
-//! The guards that look past one entry: on deleting what no document lists, and on the last admin.
+//! The guards that depend on a cluster's other access entries. One delays and limits the deletion of
+//! undeclared entries, and the other keeps the last cluster admin.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Birth, Drift, Plan};
+use super::{Drift, Plan, PrincipalCreation};
 use crate::model::{Declaration, Entry, Field, Path, Reason, Scope, Value, clock, is_eks_managed};
 
-/// Long enough for an entry to move between documents, or for its document to follow it.
+/// How long an undeclared entry is kept before it is deleted. It leaves time to move an entry between
+/// documents, or to declare one that was just created.
 pub const GRACE: Duration = Duration::from_secs(600);
 
-/// More undeclared entries than this look like a lost document.
+/// If more entries than this are undeclared, a document has probably been lost, and their deletion is held.
 pub const MOST_PRUNED: usize = 5;
 
 const ADMIN: &str = "AmazonEKSClusterAdminPolicy";
 
-/// Holds the deletion of an undeclared entry until its grace is over, and while `strays` are many.
-pub fn prune(plan: &mut Plan, since: Timestamp, strays: usize, now: Timestamp) {
+/// Holds the deletion of an undeclared entry until [`GRACE`] after `since`. Also holds it while `undeclared`,
+/// the cluster's count of such entries, is above [`MOST_PRUNED`].
+pub fn prune(plan: &mut Plan, since: Timestamp, undeclared: usize, now: Timestamp) {
     let due = since + GRACE;
     if now < due
         && plan.hold_field(
@@ -27,19 +30,20 @@ pub fn prune(plan: &mut Plan, since: Timestamp, strays: usize, now: Timestamp) {
     {
         plan.wake_at(due);
     }
-    if strays > MOST_PRUNED {
+    if undeclared > MOST_PRUNED {
         let message = format!(
-            "more than {MOST_PRUNED} entries are undeclared, as if a document were lost: `undrift apply` deletes them"
+            "more than {MOST_PRUNED} entries are undeclared, so a document may be missing: restore it, or run `undrift apply` to delete them"
         );
         plan.hold_field(Field::State, Reason::Limit, message);
     }
 }
 
-/// Since when the entry has been an admin of the whole cluster, for anyone who can sign in.
-pub fn admin_since(entry: &Entry, birth: Birth) -> Option<Timestamp> {
+/// Returns when the entry became an admin of the whole cluster. Returns `None` if it is no such admin, if EKS
+/// manages it, or if its IAM principal has been deleted or recreated.
+pub fn admin_since(entry: &Entry, creation: PrincipalCreation) -> Option<Timestamp> {
     let is_admin =
         entry.state.get(&Path::member(Field::AccessPolicies, ADMIN)) == Some(&Value::Scope(Scope::Cluster));
-    let is_usable = birth != Birth::Missing && !birth.is_after(entry);
+    let is_usable = creation != PrincipalCreation::Missing && !creation.is_after(entry);
     entry
         .associated
         .get(ADMIN)
@@ -60,8 +64,11 @@ pub fn removes_admin(plan: &Plan) -> bool {
     plan.planned().any(costs_admin)
 }
 
-/// Whether the admin `other` will be one for at least as long as `admin`. Of admins that are all to
-/// go, the oldest stays, so that no two writers can each count on the other's.
+/// Whether the admin `other` will remain an admin for at least as long as `admin`. Each is given as the time
+/// when it became an admin, and its ARN.
+///
+/// If both are to be removed, only the older one counts. Otherwise two invocations could each remove one,
+/// relying on the other to remain.
 pub fn outlasts(other: (Timestamp, &str), others_plan: &Plan, admin: (Timestamp, &str)) -> bool {
     other < admin || !removes_admin(others_plan)
 }
@@ -70,11 +77,11 @@ pub fn keep_last_admin(plan: &mut Plan) {
     plan.hold(
         costs_admin,
         Reason::Lockout,
-        format!("this is the cluster's last admin: first declare another with {ADMIN}"),
+        format!("this is the cluster's last admin: first declare another entry with {ADMIN}"),
     );
 }
 
-/// Holds the removal of an admin while it cannot be told whether the admin `other` can sign in.
+/// Holds the removal of an admin because undrift cannot confirm that `other`, another admin, exists in IAM.
 pub fn keep_admin_in_doubt(plan: &mut Plan, other: &str, why: &str) {
     let message = format!("this may be the cluster's last admin, since {other} is not known to exist: {why}");
     plan.hold(costs_admin, Reason::Lockout, message);

@@ -1,9 +1,9 @@
-//! Decides what differs, what is held, and which writes mend the rest, in what order. No I/O.
+//! Decides which values have drifted, which drifts are held back, and which writes correct the rest, in what
+//! order. No I/O.
 //!
-//! A plan starts with every drift planned. Each guard may then hold some, the first hold stands,
-//! and the writes are worked out from what is still planned.
+//! Each guard may hold some of a plan's drifts. A held drift keeps the reason of the first guard that held
+//! it. The writes are then worked out from the drifts that are still planned.
 
-mod brakes;
 mod diff;
 mod entry;
 mod entry_steps;
@@ -13,6 +13,7 @@ mod joined_groups;
 mod journal;
 mod lockout;
 mod owners;
+mod pauses;
 mod record;
 mod replacement;
 mod resize;
@@ -24,8 +25,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use self::brakes::{Pause, Pauses, brake_for_outage};
-pub use self::entry::{Birth, EntryFacts, is_expiry, plan_entry};
+pub use self::entry::{EntryFacts, PrincipalCreation, is_expiry, plan_entry};
 pub use self::entry_steps::{creation_steps, entry_steps, hold_dependents};
 pub use self::instance::{plan_instance, unknown_group_names};
 pub use self::instance_steps::{hold_instance_dependents, instance_steps};
@@ -35,26 +35,30 @@ pub use self::lockout::{
     removes_admin,
 };
 pub use self::owners::owner;
+pub use self::pauses::{Pause, Pauses, hold_for_outage};
 pub use self::record::{Event, Prompt, Record};
 pub use self::replacement::Replacement;
 pub use self::restart::{
-    StopChecks, schedule_restart, type_names, vet_changes, vet_stop, vet_stop_protection,
+    StopChecks, preflight_changes, preflight_stop, preflight_stop_protection, schedule_restart, type_names,
 };
 pub use self::split::{next_alone, rule_on_rest};
 pub use self::tried::Tried;
 use crate::model::{Change, Field, Outcome, Path, Reason, Source, State, Status, Value};
 
-/// How long reads are taken to lag a write. AWS promises no bound, and speaks of seconds.
+/// How long after a write undrift assumes that a read may still return the old value. AWS promises no upper
+/// bound, and documents delays of seconds.
 pub const SETTLE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Plan {
     pub drifts: Vec<Drift>,
     pub warnings: Vec<String>,
-    /// When time alone will change this plan: a window opens, an entry expires, a wait ends.
+    /// When to check the resource again even if no event arrives, because a restart window opens, an entry
+    /// expires or a wait ends.
     pub wake: Option<Timestamp>,
 }
 
+/// One value that differs from its declaration. `None` in `live` or `desired` means that it is absent.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Drift {
     pub path: Path,
@@ -72,22 +76,26 @@ pub enum Verdict {
     Failed(Reason, String),
 }
 
-/// One write. Its numbers are positions in [`Plan::drifts`].
+/// One write, and the drifts that it corrects. The numbers are indexes into [`Plan::drifts`].
 #[derive(Debug, Clone, PartialEq)]
 pub struct Step<W> {
     pub write: W,
-    pub mends: Vec<usize>,
-    /// The write is made only once these are done.
+    pub corrects: Vec<usize>,
+    /// The drifts that must be corrected before this write is made.
     pub after: Vec<usize>,
 }
 
 impl<W> Step<W> {
-    /// Returns the verdict for this step's drifts if something that it comes after is not done.
+    /// Returns the verdict for this step's drifts if a drift in `after` has not been corrected. Returns
+    /// `None` if the write may be made.
     pub fn obstacle(&self, plan: &Plan) -> Option<Verdict> {
         let unmet = self.after.iter().map(|&at| &plan.drifts[at]).find(|drift| !drift.is_done())?;
-        let removes = self.mends.iter().any(|&at| plan.drifts[at].is_excess());
+        let removes = self.corrects.iter().any(|&at| plan.drifts[at].is_excess());
         Some(if removes && !unmet.defines_entry() {
-            Verdict::Held(Reason::Lockout, format!("it stays until {} has been added", unmet.path))
+            Verdict::Held(
+                Reason::Lockout,
+                format!("it is kept until {} has been added, so that no access is lost", unmet.path),
+            )
         } else {
             unmet.verdict.clone()
         })
@@ -103,12 +111,12 @@ impl Drift {
         matches!(self.verdict, Verdict::Held(held, _) if held == reason)
     }
 
-    /// Whether it is planned, or waits only for the user to enforce it or to allow a stop.
+    /// Whether the drift is planned, or is held only until the user turns on enforce mode or allows a stop.
     pub fn is_proposed(&self) -> bool {
         self.is_planned() || self.is_held(Reason::NeedsStop) || self.is_held(Reason::ReportMode)
     }
 
-    /// Written just now, or so lately that the read may not show it yet.
+    /// Whether this check corrected the drift, or an earlier one did so recently that reads may still lag.
     pub fn is_done(&self) -> bool {
         self.verdict == Verdict::Corrected || self.is_held(Reason::Settling)
     }
@@ -117,7 +125,7 @@ impl Drift {
         self.path.field.row().needs_stop
     }
 
-    /// Whether only CreateAccessEntry can write it, so that it cannot be left out of that call.
+    /// Whether the field can be set only by CreateAccessEntry, and so cannot be left out of that call.
     fn defines_entry(&self) -> bool {
         matches!(self.path.field, Field::State | Field::PrincipalArn | Field::Type)
     }
@@ -133,7 +141,7 @@ impl Drift {
         self.path.field.row().grants_access && exceeds(self.desired.as_ref(), self.live.as_ref())
     }
 
-    /// Whether it is a grant that is lacking, and that is not on its way.
+    /// Whether declared access is missing and will stay missing, because its write is held or has failed.
     fn is_stuck(&self) -> bool {
         self.is_lacking() && !self.is_planned() && !self.is_done()
     }
@@ -158,6 +166,7 @@ impl Drift {
     }
 }
 
+/// Whether `one` grants something that `other` does not.
 fn exceeds(one: Option<&Value>, other: Option<&Value>) -> bool {
     match (one, other) {
         (Some(Value::Scope(one)), Some(Value::Scope(other))) => !other.covers(one),
@@ -182,7 +191,7 @@ impl Plan {
         self.drifts.iter().any(|drift| drift.is_held(reason))
     }
 
-    /// Gives `verdict` to the planned drifts that `which` picks, and says whether there were any.
+    /// Gives `verdict` to the planned drifts that match `which`. Returns whether any matched.
     pub fn rule(&mut self, which: impl Fn(&Drift) -> bool, verdict: &Verdict) -> bool {
         let picked = self.drifts.iter_mut().filter(|drift| drift.is_planned() && which(drift));
         picked.map(|drift| drift.verdict = verdict.clone()).count() > 0
@@ -201,8 +210,8 @@ impl Plan {
         self.hold(|_| true, reason, message)
     }
 
-    /// Holds as unsupported what `which` picks among the drifts that are planned or only lack
-    /// permission. The messages of the latter tell the user to give it, which would not help.
+    /// Holds the matching drifts as unsupported, including those already held for report mode or for a stop.
+    /// Their messages tell the user to enforce or to allow a restart, and neither would help.
     fn rule_out(&mut self, which: impl Fn(&Drift) -> bool, message: &str) {
         for drift in self.drifts.iter_mut().filter(|drift| drift.is_proposed() && which(drift)) {
             drift.verdict = Verdict::Held(Reason::Unsupported, message.into());
@@ -213,11 +222,12 @@ impl Plan {
         self.hold(|drift| drift.path.field == field, reason, message)
     }
 
+    /// Asks for another check at `time`, unless an earlier one has been asked for.
     pub fn wake_at(&mut self, time: Timestamp) {
         self.wake = Some(self.wake.map_or(time, |earlier| earlier.min(time)));
     }
 
-    /// The positions of the planned drifts that `which` picks.
+    /// Returns the indexes of the planned drifts that match `which`.
     pub fn pick(&self, which: impl Fn(&Drift) -> bool) -> Vec<usize> {
         (0..self.drifts.len()).filter(|&at| self.drifts[at].is_planned() && which(&self.drifts[at])).collect()
     }
@@ -226,8 +236,11 @@ impl Plan {
         self.drifts.iter().find(|drift| drift.path.field == field)
     }
 
-    /// `live` as it will be. Whole sets are written from this, so whatever is ignored, held or
-    /// someone else's keeps its live value, and a stale read does not undo a recent write.
+    /// Returns `live` with the planned and the recently written values applied.
+    ///
+    /// Calls that replace a whole set, such as an instance's security groups, take the set from here. Members
+    /// that are ignored, held or undeclared so keep their live values, and a stale read does not undo a
+    /// recent write.
     fn intended(&self, live: &State) -> State {
         let mut state = live.clone();
         for drift in self.drifts.iter().filter(|drift| drift.is_planned() || drift.is_done()) {
@@ -240,7 +253,7 @@ impl Plan {
     }
 }
 
-/// The status of a resource that was compared.
+/// Returns a resource's status, given the outcomes of its changes.
 pub fn status(changes: &[Change]) -> Status {
     let any = |outcome| changes.iter().any(|change| change.outcome == outcome);
     if any(Outcome::Failed) {

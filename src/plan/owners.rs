@@ -1,4 +1,4 @@
-//! The services that launch instances and replace or terminate them as they see fit.
+//! Recognises instances that another service launches, and may replace or terminate at any time.
 
 use wildmatch::WildMatch;
 
@@ -6,8 +6,8 @@ use crate::model::{Field, Instance, members};
 
 /// Each service, and a tag that it puts on its instances, as globs for the key and the value.
 ///
-/// Several of them work through Auto Scaling or a fleet, so those come last: the message then names
-/// the service in which the user has to make the change.
+/// Several of these services launch through Auto Scaling or a fleet, so those rows come last. The message
+/// then names the service in which the user has to make the change.
 const OWNERS: &[(&str, &str, &str)] = &[
     ("EKS Auto Mode", "eks:kubernetes-node-pool-name", "*"),
     ("an EKS node group", "eks:nodegroup-name", "*"),
@@ -42,7 +42,7 @@ const OWNERS: &[(&str, &str, &str)] = &[
     ("an EC2 Fleet", "aws:ec2:fleet-id", "*"),
 ];
 
-/// The service that decides when the instance ends, and the key of the tag that shows it.
+/// Returns the service that manages the instance, and the key of the tag that identifies that service.
 pub fn owner(instance: &Instance) -> Option<(&'static str, &str)> {
     OWNERS.iter().find_map(|&(service, key, value)| {
         let (keys, values) = (WildMatch::new(key), WildMatch::new(value));

@@ -1,4 +1,4 @@
-//! What is remembered of a resource between looks, and the slowing of repairs that do not last.
+//! What undrift remembers about a resource between checks, and the backoff for corrections that do not last.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -9,23 +9,24 @@ use serde::{Deserialize, Serialize};
 use super::{Drift, Plan, SETTLE, Verdict};
 use crate::model::{Field, Reason, State, Value, clock, digest};
 
-/// Someone at a console may well undo a repair twice before noticing. A fourth time is a machine.
+/// How many times a value is corrected before the backoff starts. A person in the console may undo a
+/// correction twice before noticing, but more than that suggests automation.
 const FREE_REPAIRS: u32 = 3;
 const FIRST_WAIT: Duration = Duration::from_secs(60);
 const LONGEST_WAIT: Duration = Duration::from_secs(6 * 3600);
-/// A repair that lasts this long past its wait is forgotten. Two hourly sweeps fit in it.
-const PEACE: Duration = Duration::from_secs(2 * 3600);
+/// A correction is forgotten this long after its backoff ends. The time is long enough for two hourly sweeps.
+const FORGET_AFTER: Duration = Duration::from_secs(2 * 3600);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
-    /// By path.
+    /// The recent corrections, by path.
     repairs: BTreeMap<String, Repair>,
-    /// Digests of the standing findings that have been announced.
+    /// Digests of the unresolved findings that have already been published.
     pub announced: BTreeSet<String>,
-    /// The wake-up that has been arranged.
+    /// When the next check is scheduled.
     pub wake: Option<Timestamp>,
-    /// Since when the entry has been undeclared, and a digest of the entry and documents of which that was true.
+    /// When undrift first saw the entry undeclared, and a digest of the entry and the documents at that time.
     pub undeclared: Option<(Timestamp, String)>,
     /// The entry is being created, and may still lack its `initial` policies.
     pub seeding: bool,
@@ -37,18 +38,19 @@ struct Repair {
     count: u32,
     /// A digest of the value written.
     value: String,
-    /// The id of the event that prompted it.
+    /// The id of the event that triggered the correction.
     event: Option<String>,
-    /// The operator, where the CLI wrote it.
+    /// The operator who made the correction, if it was made with the CLI.
     writer: Option<String>,
     /// Who last changed the resource.
     rival: Option<String>,
-    /// Whether the value is known to have landed.
+    /// Whether the write is known to have taken effect.
     took: bool,
+    /// The error, if AWS refused the write.
     refusal: Option<(Reason, String)>,
 }
 
-/// Why a resource is being looked at.
+/// What triggered a check.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Prompt {
@@ -56,7 +58,7 @@ pub struct Prompt {
     pub actor: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<Event>,
-    /// undrift asked for this look itself.
+    /// Whether undrift scheduled this check itself.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub follow_up: bool,
 }
@@ -72,12 +74,14 @@ fn value_digest(drift: &Drift) -> String {
 }
 
 impl Repair {
+    /// Returns when the value may be corrected again.
     fn due(&self) -> Timestamp {
         let Some(doublings) = self.count.checked_sub(FREE_REPAIRS) else { return self.at };
         self.at + LONGEST_WAIT.min(FIRST_WAIT * (1 << doublings.min(16)))
     }
 
-    /// Whether someone else has changed the resource since. Events are timed to the second.
+    /// Whether the prompt's event shows that someone else changed the resource after this correction. Event
+    /// times are whole seconds, so the same second counts as after.
     fn is_answered_by(&self, prompt: &Prompt) -> bool {
         let is_later = |event: &Event| {
             event.time.as_second() >= self.at.as_second() && (event.id.is_none() || event.id != self.event)
@@ -94,14 +98,14 @@ impl Repair {
                 Verdict::Held(
                     Reason::Fight,
                     format!(
-                        "{rival} keeps changing it back ({count} repairs so far): stop that, or `ignore` the path. The next try is at {next}"
+                        "{rival} keeps changing it back ({count} corrections so far): stop that, or add the path to `ignore`. The next try is at {next}"
                     ),
                 )
             }
             None => Verdict::Held(
                 Reason::NotConverging,
                 format!(
-                    "it was written {count} times and never read back changed. The next try is at {next}"
+                    "undrift wrote this value {count} times, and AWS still returns another. The next try is at {next}"
                 ),
             ),
         }
@@ -109,12 +113,14 @@ impl Repair {
 }
 
 impl Record {
-    /// Learns from a look which repairs have landed, and who has been at the resource since.
+    /// Notes which earlier corrections have taken effect, and who has changed the resource since. Forgets old
+    /// ones.
     pub fn observe(&mut self, plan: &Plan, prompt: &Prompt, now: Timestamp) {
-        self.repairs.retain(|_, repair| now < repair.due() + PEACE);
+        self.repairs.retain(|_, repair| now < repair.due() + FORGET_AFTER);
         for (path, repair) in &mut self.repairs {
             if !plan.drifts.iter().any(|drift| drift.path.to_string() == *path) {
-                // Only a repair that is being slowed asks, and noting it for each would cost a write.
+                // Only the backoff reads `took`. Setting it for every correction would cost an extra write to
+                // the table.
                 repair.took |= repair.count >= FREE_REPAIRS;
                 repair.refusal = None;
             } else if repair.refusal.is_none() && repair.is_answered_by(prompt) {
@@ -128,7 +134,7 @@ impl Record {
         self.repairs.get(&drift.path.to_string()).filter(|repair| repair.value == value_digest(drift))
     }
 
-    /// Holds what rests on a read that may predate one of undrift's own writes.
+    /// Holds the drifts that may be due to a stale read, because undrift wrote the value within [`SETTLE`].
     pub fn settle(&self, plan: &mut Plan, live: Option<&State>, prompt: &Prompt, now: Timestamp) {
         let recent = |path: &str| {
             self.repairs.get(path).filter(|repair| repair.refusal.is_none() && now < repair.at + SETTLE)
@@ -137,7 +143,7 @@ impl Record {
             recent(&drift.path.to_string())
                 .is_some_and(|repair| repair.value != value_digest(drift) || !repair.is_answered_by(prompt))
         };
-        // A grant that was just changed may read as declared only because the read lags.
+        // A policy or group that undrift has just changed may appear in sync only because the read is stale.
         let is_misread = |path: &String| {
             let is_grant =
                 matches!(Field::of_path(path), Some(Field::AccessPolicies | Field::KubernetesGroups));
@@ -147,7 +153,7 @@ impl Record {
                 && !plan.drifts.iter().any(|drift| drift.path.to_string() == *path)
                 && recent(path).is_some_and(|repair| repair.value != shown)
         };
-        // Access is taken away only where what is to remain is known to be there.
+        // Remove access only when the access that should remain is known to be in place.
         let is_access = |drift: &Drift| drift.is_excess() || (drift.is_lacking() && !drift.needs_stop());
         let is_in_doubt = plan.planned().any(Drift::is_excess)
             && (plan.planned().any(|drift| is_access(drift) && drift.is_lacking() && is_settling(drift))
@@ -155,18 +161,19 @@ impl Record {
         plan.hold(
             |drift| is_settling(drift) || (is_in_doubt && is_access(drift)),
             Reason::Settling,
-            "the resource was just written, and will be looked at again",
+            "undrift has just written to this resource, and will check it again once AWS's reads have caught up",
         );
     }
 
-    /// Holds the repairs that have been made too often.
+    /// Holds the drifts that have been corrected too often, until their backoff ends.
     pub fn slow(&self, plan: &mut Plan, prompt: &Prompt, now: Timestamp) {
-        // Excess access waits only where undrift would be answering itself.
+        // Excess access is removed at once, despite the backoff. The exception is a check that undrift
+        // scheduled itself after a write that never took effect, which would otherwise loop.
         let waiting = |drift: &Drift| {
             let goes_at_once = |repair: &Repair| drift.is_excess() && (repair.took || !prompt.follow_up);
             self.repair_of(drift).filter(|repair| now < repair.due() && !goes_at_once(repair))
         };
-        // Nothing is taken away until what replaces it is there, so the additions go along.
+        // A removal waits for the additions that replace it, so those additions skip the backoff too.
         let removes_access = plan.planned().any(|drift| drift.is_excess() && waiting(drift).is_none());
         for at in plan.pick(|drift| !(removes_access && drift.is_lacking())) {
             if let Some(repair) = waiting(&plan.drifts[at]) {
@@ -176,7 +183,7 @@ impl Record {
         }
     }
 
-    /// Counts a repair of each of these, about to be written.
+    /// Records a correction for each of `drifts`. Call it before the writes are made.
     pub fn intend<'a>(
         &mut self,
         drifts: impl Iterator<Item = &'a Drift>,
@@ -200,8 +207,8 @@ impl Record {
         }
     }
 
-    /// Takes back a repair that was intended and not made. One that AWS refused still counts, and
-    /// the answer is when to try it again.
+    /// Undoes [`Self::intend`] for a drift that was not corrected, and returns `None`. If AWS refused the
+    /// write, the attempt still counts, and the time of the next attempt is returned.
     pub fn retract(&mut self, drift: &Drift, before: &Self) -> Option<Timestamp> {
         let path = drift.path.to_string();
         if let Verdict::Failed(reason, why) = &drift.verdict
@@ -218,8 +225,8 @@ impl Record {
         None
     }
 
-    /// Whether another invocation has put in `self` every repair that led from `base` to `ours`, and
-    /// knows as much of who caused it.
+    /// Whether another invocation has already recorded in `self` every correction that `ours` adds to `base`,
+    /// with the same rival wherever `ours` names one.
     pub fn anticipates(&self, base: &Self, ours: &Self) -> bool {
         let is_new = |path: &String, repair: &Repair| {
             base.repairs.get(path).is_none_or(|earlier| earlier.at < repair.at)
@@ -233,8 +240,8 @@ impl Record {
         })
     }
 
-    /// Makes to `self` the changes that led from `base` to `ours`, keeping what another invocation
-    /// has changed meanwhile.
+    /// Applies to `self` the differences between `base` and `ours`, keeping what another invocation has
+    /// changed meanwhile.
     pub fn merge(&mut self, base: &Self, ours: &Self) {
         for path in base.repairs.keys().chain(ours.repairs.keys()) {
             let (was, now, theirs) = (base.repairs.get(path), ours.repairs.get(path), self.repairs.get(path));

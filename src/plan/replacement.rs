@@ -1,13 +1,13 @@
-//! Deleting an access entry and making it anew, without losing what no document declares.
+//! Deletes and recreates an access entry, without losing the values that no document declares.
 
 use super::entry_steps::drop_what_eks_chooses;
 use super::{Drift, Plan, Verdict};
 use crate::model::{Entry, Field, Path, Reason, STANDARD, State, Value, entry_type, is_aws};
 
-/// What the old entry has that no planned drift speaks of, such as other people's policies and
-/// ignored groups. No later check would know to put these back.
+/// The old entry's values that no planned drift covers, such as undeclared policies and ignored groups. No
+/// later check would restore them, so the replacement must.
 pub struct Replacement {
-    /// The values that the new entry is to get back, each as a drift.
+    /// The values to restore on the new entry, each as a drift.
     kept: Vec<Drift>,
     /// The values that an entry of the new type cannot have.
     dropped: State,
@@ -45,10 +45,10 @@ impl Replacement {
         Some(Self { kept: kept.collect(), dropped })
     }
 
-    /// Returns a warning that names what the new entry is to get back.
+    /// Returns a warning that lists the values to restore on the new entry.
     pub fn kept_warning(&self) -> Option<String> {
         let kept = list(self.kept.iter().filter_map(|drift| Some((&drift.path, drift.desired.as_ref()?))))?;
-        Some(format!("replacing deletes the entry, and the new one must get these back: {kept}"))
+        Some(format!("replacing deletes the entry, and these values must be restored on the new one: {kept}"))
     }
 
     /// Returns a warning that names what the new entry cannot have.
@@ -59,13 +59,13 @@ impl Replacement {
         ))
     }
 
-    /// Turns `plan` into that of a creation. Call it once the old entry has been deleted.
+    /// Turns `plan` into a plan that creates the entry. Call it once the old entry has been deleted.
     pub fn begin(&self, plan: &mut Plan) {
         plan.rule(|drift| drift.desired.is_none() && !drift.defines_entry(), &Verdict::Corrected);
         plan.drifts.extend(self.kept.iter().cloned());
     }
 
-    /// Takes the values that were restored out of `plan` again, and reports each other one as failed.
+    /// Removes the restored values from `plan`, and reports each value that was not restored as failed.
     pub fn finish(&self, plan: &mut Plan) {
         for drift in plan.drifts.split_off(plan.drifts.len() - self.kept.len()) {
             let (reason, why) = match &drift.verdict {

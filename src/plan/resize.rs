@@ -6,7 +6,8 @@
 
 use crate::model::{Field, Instance, InstanceType, Support, Trait, members};
 
-/// Why the instance might not start once it is changed from `current` to `wanted`, if there is a reason.
+/// Returns why the instance might not start after a change from `current` to `wanted`, or `None` if it
+/// should.
 /// EBS optimisation is left to the caller, since the same plan can change it.
 pub(super) fn incompatibility(
     instance: &Instance,
@@ -21,7 +22,7 @@ pub(super) fn incompatibility(
         .or_else(|| resize.placement())
 }
 
-/// Why the instance's Availability Zone cannot run this type, if it cannot.
+/// Returns a message if the instance's Availability Zone does not offer this type.
 pub(super) fn not_offered(instance: &Instance, instance_type: &InstanceType) -> Option<String> {
     let zone = if instance.zone.is_empty() { "the instance's Availability Zone" } else { &instance.zone };
     (!instance_type.zones.contains(&instance.zone))
@@ -49,7 +50,7 @@ impl Resize<'_> {
         !(wanted.iter().any(|listed| listed == item) || (wanted.is_empty() && current.is_empty()))
     }
 
-    /// What the instance's AMI was built for.
+    /// Checks the new type against what the instance's AMI was built for.
     fn image(&self) -> Option<String> {
         let Self { instance, current, wanted } = self;
         if instance.architecture.is_empty() {
@@ -82,7 +83,7 @@ impl Resize<'_> {
         ])
     }
 
-    /// What is turned on for the instance, and only some types support.
+    /// Checks that the new type supports the features that are enabled on the instance.
     fn features(&self) -> Option<String> {
         let features = [
             (Trait::Efa, "an Elastic Fabric Adapter"),
@@ -116,14 +117,15 @@ impl Resize<'_> {
             (volumes, wanted.max_volumes.saturating_sub(taken), "EBS volumes"),
         ];
         let (count, most, what) = limits.into_iter().find(|(count, most, _)| count > most)?;
-        Some(format!("the instance has {count} {what}, and this type allows it {most}"))
+        Some(format!("the instance has {count} {what}, and this type allows it at most {most}"))
     }
 
-    /// Where the instance has to run.
+    /// Checks that the new type can run where the instance is placed.
     fn placement(&self) -> Option<String> {
         let Self { instance, current, wanted } = self;
         let [old_family, new_family] = [current, wanted].map(|it| it.name.split('.').next());
-        // DescribeInstances names the group and not its strategy, so every possible one must be supported.
+        // DescribeInstances returns the placement group's name but not its strategy, so the new type must
+        // support every strategy that the current type does.
         let loses_strategy =
             current.placement_strategies.iter().any(|it| !wanted.placement_strategies.contains(it));
         let unknown = first([

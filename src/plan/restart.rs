@@ -12,7 +12,7 @@ use crate::model::{
 
 const ON: Option<&Value> = Some(&Value::Bool(true));
 
-/// The instance types that must be in [`Instance::types`] before [`vet_changes`] can judge the plan.
+/// Returns the instance types that must be in [`Instance::types`] before [`preflight_changes`] is called.
 pub fn type_names(plan: &Plan, instance: &Instance) -> Vec<String> {
     let is_judged = |drift: &Drift| {
         drift.needs_stop() && (drift.is_proposed() || drift.path.field == Field::EbsOptimized)
@@ -28,26 +28,27 @@ fn declared_type(plan: &Plan) -> Option<&str> {
     resize.desired.as_ref()?.as_text()
 }
 
-/// Judges the instance as it will be after all its writes. It holds the changes after which the
-/// instance might not start, and the restarts that would do harm.
+/// Holds the changes after which the instance might not start, and the restarts that would do harm. It
+/// considers the instance as it will be after all of the plan's writes.
 ///
-/// Changes that only wait for the user's permission are judged too, so that the advice on them is true.
-pub fn vet_changes(plan: &mut Plan, instance: &Instance) {
+/// Changes that are held only for the user's permission are checked too. Otherwise their messages would
+/// advise a restart that undrift would then refuse.
+pub fn preflight_changes(plan: &mut Plan, instance: &Instance) {
     let Some(current) = instance.types.get(instance.type_name()) else {
         let message =
             format!("EC2 no longer describes {}, so the instance may not start again", instance.type_name());
         return plan.rule_out(Drift::needs_stop, &message);
     };
-    let resized = vet_resize(plan, instance, current);
-    vet_ebs_optimization(plan, current, resized.unwrap_or(current));
+    let resized = preflight_resize(plan, instance, current);
+    preflight_ebs_optimization(plan, current, resized.unwrap_or(current));
     if instance.power != Power::Stopped {
-        vet_restart(plan, instance, current, resized.is_some());
+        preflight_restart(plan, instance, current, resized.is_some());
     }
     hold_half_resize(plan, instance);
 }
 
 /// Returns the declared type if the instance is to be resized and can start as that type.
-fn vet_resize<'a>(
+fn preflight_resize<'a>(
     plan: &mut Plan,
     instance: &'a Instance,
     current: &InstanceType,
@@ -69,7 +70,7 @@ fn vet_resize<'a>(
 }
 
 /// `future` is the type that the instance will have after the plan.
-fn vet_ebs_optimization(plan: &mut Plan, current: &InstanceType, future: &InstanceType) {
+fn preflight_ebs_optimization(plan: &mut Plan, current: &InstanceType, future: &InstanceType) {
     let Some(flag) = plan.find(Field::EbsOptimized) else { return };
     let is_flag = |drift: &Drift| drift.path.field == Field::EbsOptimized;
     match (flag.desired.as_ref() == ON, future.ebs_optimization) {
@@ -87,8 +88,8 @@ fn vet_ebs_optimization(plan: &mut Plan, current: &InstanceType, future: &Instan
     }
 }
 
-/// Which of the type and the EBS optimisation flag can be written only after the other, as
-/// `(first, second)`. The instance can start after the first write, whatever becomes of the second.
+/// Returns the order `(first, second)` in which the type and the EBS optimisation flag must be written, or
+/// `None` if either order works. The instance can start after the first write, even if the second fails.
 pub(super) fn resize_order(plan: &Plan, instance: &Instance) -> Option<(Field, Field)> {
     let (resize, flag) = (plan.find(Field::InstanceType)?, plan.find(Field::EbsOptimized)?);
     let support = |name: &str| instance.types.get(name).map(|it| it.ebs_optimization);
@@ -100,8 +101,9 @@ pub(super) fn resize_order(plan: &Plan, instance: &Instance) -> Option<(Field, F
     }
 }
 
-/// Holds the second write of [`resize_order`] if a guard has held the first. It also holds a flag
-/// that would do nothing without its resize, since no restart is worth that.
+/// Holds the second write of [`resize_order`] if a guard has held the first. On a type that is always
+/// EBS-optimised, it also holds the flag while the resize is held: alone, the flag has no effect and is not
+/// worth a restart.
 pub(super) fn hold_half_resize(plan: &mut Plan, instance: &Instance) {
     let is_always_optimized =
         instance.types.get(instance.type_name()).is_some_and(|it| it.ebs_optimization == Support::Required);
@@ -119,7 +121,7 @@ pub(super) fn hold_half_resize(plan: &mut Plan, instance: &Instance) {
     }
 }
 
-fn vet_restart(plan: &mut Plan, instance: &Instance, current: &InstanceType, is_resized: bool) {
+fn preflight_restart(plan: &mut Plan, instance: &Instance, current: &InstanceType, is_resized: bool) {
     let has = |sign| instance.traits.contains(&sign);
     let first = |harms: &[(bool, &str)]| Some(harms.iter().find(|(applies, _)| *applies)?.1.to_owned());
     let withdrawn = not_offered(instance, current);
@@ -133,7 +135,7 @@ fn vet_restart(plan: &mut Plan, instance: &Instance, current: &InstanceType, is_
         (has(Trait::Spot), "a Spot instance may not start again"),
         (
             has(Trait::TemporaryCapacity),
-            "it runs in capacity that is its own only for a time, and may not start again",
+            "it runs in temporary capacity, such as a Capacity Block, and may not start again",
         ),
     ]);
     let stranded =
@@ -150,25 +152,25 @@ fn vet_restart(plan: &mut Plan, instance: &Instance, current: &InstanceType, is_
         ),
         (current.has_instance_store, "a stop would erase its instance store volumes"),
         (has(Trait::Hibernation), "it is set up to hibernate, and a stop would lose its memory"),
-        (has(Trait::PassingAddress), "its public address is no Elastic IP, and would change"),
+        (has(Trait::AutoAssignedPublicIp), "its public address is not an Elastic IP, and would change"),
     ]);
     if let Some(harm) = cost.or(withdrawn.map(|why| format!("{why}, so the old type could not be put back")))
     {
         refuse(plan, &harm);
     }
     if let Some(is_protected) = instance.state.get(&Field::DisableApiStop.into()) {
-        vet_stop_protection(plan, Some(is_protected) == ON);
+        preflight_stop_protection(plan, Some(is_protected) == ON);
     }
 }
 
 /// Holds the restart if the instance has stop protection, or is about to be given it.
-pub fn vet_stop_protection(plan: &mut Plan, is_protected: bool) {
+pub fn preflight_stop_protection(plan: &mut Plan, is_protected: bool) {
     let is_changing =
         plan.find(Field::DisableApiStop).is_some_and(|drift| drift.is_planned() || drift.is_done());
     match (is_protected, is_changing) {
         (true, false) => refuse(plan, "it has stop protection"),
         (false, true) => refuse(plan, "stop protection is declared for it"),
-        // EC2 takes a moment to honour the change, so the stop is left to the next look.
+        // EC2 takes a moment to turn stop protection off, so the next check makes the stop.
         (true, true) => {
             plan.hold(Drift::needs_stop, Reason::Settling, "the restart follows once stop protection is off");
         }
@@ -176,7 +178,7 @@ pub fn vet_stop_protection(plan: &mut Plan, is_protected: bool) {
     }
 }
 
-/// Holds a restart that has a cost, which the user may still accept by stopping the instance.
+/// Holds a restart that would do the given harm. The user can accept that harm by stopping the instance.
 fn refuse(plan: &mut Plan, harm: &str) {
     const REFUSAL: &str = "undrift will not restart it";
     let advice = format!("{REFUSAL}: {harm}. It is corrected once you stop it");
@@ -195,7 +197,7 @@ fn refuse(plan: &mut Plan, harm: &str) {
     }
 }
 
-/// Holds a restart until the instance has set itself up and its window is open.
+/// Holds a restart until the instance's bootstrap time has passed and its restart window is open.
 pub fn schedule_restart(plan: &mut Plan, instance: &Instance, declaration: &Declaration, now: Timestamp) {
     let ready = instance.launched + declaration.bootstrap;
     if now < ready {
@@ -220,12 +222,12 @@ pub fn schedule_restart(plan: &mut Plan, instance: &Instance, declaration: &Decl
         }
     }
     if instance.power != Power::Running {
-        // Its next state change is an event.
+        // No wake-up is needed: EC2's next state-change event triggers a check.
         plan.hold(Drift::needs_stop, Reason::Busy, "the instance is starting or stopping");
     }
 }
 
-/// What is read last, just before a stop.
+/// The facts that are read just before StopInstances.
 #[derive(Debug, Clone, Copy)]
 pub struct StopChecks {
     pub stop_protected: bool,
@@ -233,8 +235,9 @@ pub struct StopChecks {
     pub status_checks: StatusChecks,
 }
 
-pub fn vet_stop(plan: &mut Plan, checks: StopChecks, now: Timestamp) {
-    vet_stop_protection(plan, checks.stop_protected);
+/// Holds the restart if `checks` shows that the instance should not be stopped now.
+pub fn preflight_stop(plan: &mut Plan, checks: StopChecks, now: Timestamp) {
+    preflight_stop_protection(plan, checks.stop_protected);
     if checks.status_checks == StatusChecks::Impaired {
         refuse(plan, "it already fails its status checks, so a change that broke it would go unnoticed");
     }
@@ -247,7 +250,7 @@ pub fn vet_stop(plan: &mut Plan, checks: StopChecks, now: Timestamp) {
     ];
     for (applies, message) in waits {
         if applies && plan.hold(Drift::needs_stop, Reason::Bootstrapping, message) {
-            // On a fixed grid, so that every look asks for the same wake-up.
+            // Round up to a multiple of five minutes, so that repeated checks schedule the same wake-up.
             plan.wake_at(Timestamp::from_second((now.as_second() / 300 + 1) * 300).unwrap_or(now));
         }
     }

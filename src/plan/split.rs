@@ -1,7 +1,7 @@
-//! Splitting a call that carries several values, so that one which AWS refuses blocks no other.
+//! Splits a refused call that carried several values, so that one bad value does not block the others.
 //!
-//! The planner is asked for each value's own write, with the other values of the call set aside.
-//! Its rules therefore still hold: a removal gets no write until every addition has been made.
+//! Each value is planned again with the call's other values held. The planner's rules therefore still apply:
+//! for example, a removal gets no write until every addition has been made.
 
 use super::{Plan, Step, Verdict};
 use crate::model::Reason;
@@ -19,7 +19,7 @@ pub fn next_alone<W>(
         for other in planned().filter(|&other| other != at && !plan.drifts[other].defines_entry()) {
             trial.drifts[other].verdict = Verdict::Held(Reason::Busy, String::new());
         }
-        replan(&mut trial).into_iter().find(|step| step.mends.contains(&at))
+        replan(&mut trial).into_iter().find(|step| step.corrects.contains(&at))
     })
 }
 

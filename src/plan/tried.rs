@@ -1,4 +1,4 @@
-//! What keeps one value from causing restart after restart.
+//! Keeps one declared value from restarting an instance again and again.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use super::{Drift, Plan, Verdict};
 use crate::model::{Change, Outcome, Reason, clock};
 
 /// After a restart that worked, how long before the same value may cause another.
-const REST: Duration = Duration::from_secs(24 * 3600);
+const COOLDOWN: Duration = Duration::from_secs(24 * 3600);
 
 /// The values for which an instance has been restarted, by path.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -31,20 +31,21 @@ impl Tried {
         }
     }
 
-    /// Holds what has had its restart, unless that was before the last `resume`.
+    /// Holds each drift whose value has already caused a restart: for [`COOLDOWN`] if the restart worked, and
+    /// indefinitely if it failed. Restarts from before the last `undrift resume --restarts` do not count.
     pub fn hold(&self, plan: &mut Plan, resumed: Option<Timestamp>, now: Timestamp) {
         for (path, tried) in
             self.0.iter().filter(|(_, tried)| resumed.is_none_or(|resumed| resumed < tried.at))
         {
             let is_same =
                 |drift: &Drift| drift.path.to_string() == *path && drift.change().desired == tried.desired;
-            let rested = tried.at + REST;
+            let rested = tried.at + COOLDOWN;
             let message = if !tried.worked {
                 "a restart for this value failed: change the value, or run `undrift resume --restarts` to try again"
                     .into()
             } else if now < rested {
                 format!(
-                    "it was restarted for this value and changed back; the next try is at {}",
+                    "undrift restarted the instance for this value, and it was changed back. The next try is at {}",
                     clock(rested)
                 )
             } else {

@@ -21,7 +21,7 @@ pub async fn apply<W>(
         return;
     }
     let Check { request, plan, record, faults, needs_recheck, is_duplicate, .. } = &mut **check;
-    let touched = BTreeSet::from_iter(steps.iter().flat_map(|step| step.mends.iter().copied()));
+    let touched = BTreeSet::from_iter(steps.iter().flat_map(|step| step.corrects.iter().copied()));
     let before = record.data.clone();
     let operator = cx.deployment.operator.as_deref();
     record.data.intend(touched.iter().map(|&at| &plan.drifts[at]), &request.prompt, operator, cx.now());
@@ -49,21 +49,22 @@ async fn write_all<W>(
 ) {
     for step in steps {
         let (mut outcome, is_refused) = attempt(plan, step, &write, faults).await;
-        if !is_refused || step.mends.len() == 1 {
-            step.mends.iter().for_each(|&at| plan.drifts[at].verdict = outcome.clone());
+        if !is_refused || step.corrects.len() == 1 {
+            step.corrects.iter().for_each(|&at| plan.drifts[at].verdict = outcome.clone());
             continue;
         }
-        while let Some(part) = next_alone(plan, &step.mends, &replan).filter(|part| part.mends != step.mends)
+        while let Some(part) =
+            next_alone(plan, &step.corrects, &replan).filter(|part| part.corrects != step.corrects)
         {
             let (own, is_refused) = attempt(plan, &part, &write, faults).await;
-            part.mends.iter().for_each(|&at| plan.drifts[at].verdict = own.clone());
+            part.corrects.iter().for_each(|&at| plan.drifts[at].verdict = own.clone());
             // A write with no answer may have landed, and the next write of the whole set would undo it.
             if own != Verdict::Corrected && !is_refused {
                 outcome = own;
                 break;
             }
         }
-        rule_on_rest(plan, &step.mends, &replan, &outcome);
+        rule_on_rest(plan, &step.corrects, &replan, &outcome);
     }
 }
 

@@ -6,7 +6,7 @@ use super::check::Check;
 use super::context::Context;
 use crate::ledger::snapshot::LedgerSnapshot;
 use crate::model::{Mode, Reason, State};
-use crate::plan::{Plan, brake_for_outage};
+use crate::plan::{Plan, hold_for_outage};
 
 /// A check that has passed [`guard`]. Its kind may hold more of its drifts, and must release none.
 pub struct Guarded(pub(super) Check);
@@ -24,13 +24,13 @@ pub fn guard(cx: &Context<'_>, mut check: Check, live: Option<&State>, ledger: &
         plan.hold_all(Reason::ReportMode, message);
     }
     match ledger.pauses() {
-        Ok(pauses) if record.was_read() => pauses.brake(plan, &request.target, now),
+        Ok(pauses) if record.was_read() => pauses.hold(plan, &request.target, now),
         unread => {
             let why = unread.err().map_or("the resource's record is unreadable".into(), ToString::to_string);
             if options.preview {
                 plan.warnings.push(format!("pauses and fights are not shown: {why}"));
             } else {
-                brake_for_outage(plan, &why);
+                hold_for_outage(plan, &why);
             }
         }
     }

@@ -6,7 +6,7 @@ use super::principals::Principals;
 use crate::aws::Failure;
 use crate::declare::ClusterDeclaration;
 use crate::model::{Declaration, Entry, Mode, Origin, Source, tags_of};
-use crate::plan::{Birth, EntryFacts};
+use crate::plan::{EntryFacts, PrincipalCreation};
 use crate::reconcile::context::Context;
 
 pub struct Cluster<'a> {
@@ -53,14 +53,15 @@ impl<'a> Cluster<'a> {
         live: Option<&'f Entry>,
         declaration: &'f Declaration,
     ) -> EntryFacts<'f> {
-        let (undeclared, birth) = ((self.declaration.undeclared, &self.undeclared_origin), Birth::Unknown);
+        let (undeclared, creation) =
+            ((self.declaration.undeclared, &self.undeclared_origin), PrincipalCreation::Unknown);
         EntryFacts {
             principal,
             live,
             declaration,
             undeclared,
             twin: None,
-            birth,
+            creation,
             seeding: false,
             replace: false,
         }

@@ -10,8 +10,8 @@ use crate::aws::Failure;
 use crate::ledger::job::next_multiple;
 use crate::model::{Entry, Field, Reason, is_eks_managed};
 use crate::plan::{
-    Birth, MOST_PRUNED, admin_since, declares_admin, keep_admin_in_doubt, keep_last_admin, outlasts,
-    plan_entry, prune,
+    MOST_PRUNED, PrincipalCreation, admin_since, declares_admin, keep_admin_in_doubt, keep_last_admin,
+    outlasts, plan_entry, prune,
 };
 use crate::reconcile::check::Check;
 
@@ -76,7 +76,7 @@ pub async fn guard_admin(
     entry: &Entry,
     check: &mut Check,
 ) -> Result<(), Failure> {
-    let Some(since) = admin_since(entry, Birth::Unknown) else { return Ok(()) };
+    let Some(since) = admin_since(entry, PrincipalCreation::Unknown) else { return Ok(()) };
     match other_admin(cluster, lease, (since, &entry.principal)).await? {
         OtherAdmin::Found => return lease.demote(&entry.principal).await,
         OtherAdmin::None => keep_last_admin(&mut check.plan),
@@ -113,20 +113,20 @@ async fn other_admin(
             continue;
         };
         cx.aws.read_policies(name, &mut other).await?;
-        let Some(since) = admin_since(&other, Birth::Unknown) else { continue };
+        let Some(since) = admin_since(&other, PrincipalCreation::Unknown) else { continue };
         let plan =
             plan_entry(&cluster.facts(arn, Some(&other), &cluster.declare(arn, Some(&other))), cx.now());
         if !outlasts((since, arn), &plan, admin) {
             continue;
         }
-        let (why, may_pass) = match iam.birth(arn).await {
+        let (why, may_pass) = match iam.creation(arn).await {
             Err(failure) => (failure.to_string(), failure.is_transient()),
-            Ok(Birth::Unknown) if iam.is_local(arn) => ("IAM listed no roles".into(), false),
+            Ok(PrincipalCreation::Unknown) if iam.is_local(arn) => ("IAM listed no roles".into(), false),
             // IAM cannot be asked about another account, so only a document can vouch for its principal.
-            Ok(Birth::Unknown) if !is_declared_admin(arn) => {
+            Ok(PrincipalCreation::Unknown) if !is_declared_admin(arn) => {
                 ("it is of another account, and counts only if a document declares it an admin".into(), false)
             }
-            Ok(birth) if admin_since(&other, birth).is_some() => return Ok(OtherAdmin::Found),
+            Ok(creation) if admin_since(&other, creation).is_some() => return Ok(OtherAdmin::Found),
             Ok(_) => continue,
         };
         if !matches!(answer, OtherAdmin::InDoubt { may_pass: true, .. }) {

@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 
 use crate::aws::Failure;
 use crate::model::Principal;
-use crate::plan::Birth;
+use crate::plan::PrincipalCreation;
 use crate::reconcile::context::Context;
 
 pub struct Principals<'a> {
@@ -24,19 +24,19 @@ impl<'a> Principals<'a> {
     }
 
     /// Returns what IAM says of a principal. The first failure to ask becomes a warning.
-    pub async fn birth_or_warn(&self, arn: &str, warnings: &mut Vec<String>) -> Birth {
-        self.birth(arn).await.unwrap_or_else(|failure| {
+    pub async fn creation_or_warn(&self, arn: &str, warnings: &mut Vec<String>) -> PrincipalCreation {
+        self.creation(arn).await.unwrap_or_else(|failure| {
             if !self.has_warned.replace(true) {
                 warnings.push(format!("principals were not checked against IAM: {failure}"));
             }
-            Birth::Unknown
+            PrincipalCreation::Unknown
         })
     }
 
-    /// Returns what IAM says of a principal, which is [`Birth::Unknown`] for one of another account.
-    pub async fn birth(&self, arn: &str) -> Result<Birth, Failure> {
+    /// Returns what IAM says of a principal, which is [`PrincipalCreation::Unknown`] for one of another account.
+    pub async fn creation(&self, arn: &str) -> Result<PrincipalCreation, Failure> {
         if !self.is_local(arn) {
-            return Ok(Birth::Unknown);
+            return Ok(PrincipalCreation::Unknown);
         }
         let list = async || {
             let principals = self.cx.aws.iam_principals().await?.into_iter();
@@ -44,10 +44,10 @@ impl<'a> Principals<'a> {
         };
         let created = self.created.get_or_init(list).await.as_ref().map_err(Clone::clone)?;
         Ok(match created.get(&arn.to_ascii_lowercase()) {
-            Some(&time) => Birth::At(time),
+            Some(&time) => PrincipalCreation::At(time),
             // Every real account has a role, so a list without any is no proof that this one is gone.
-            None if created.keys().any(|arn| arn.contains(":role/")) => Birth::Missing,
-            None => Birth::Unknown,
+            None if created.keys().any(|arn| arn.contains(":role/")) => PrincipalCreation::Missing,
+            None => PrincipalCreation::Unknown,
         })
     }
 

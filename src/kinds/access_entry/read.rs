@@ -11,7 +11,7 @@ use crate::ledger::keys;
 use crate::ledger::request::Request;
 use crate::ledger::snapshot::LedgerSnapshot;
 use crate::model::{Entry, Field, Principal, Undeclared, digest, is_eks_managed};
-use crate::plan::{Birth, EntryFacts, hold_dependents, plan_entry, removes_admin};
+use crate::plan::{EntryFacts, PrincipalCreation, hold_dependents, plan_entry, removes_admin};
 use crate::reconcile::check::{Check, Ending};
 use crate::reconcile::claim::{Cleared, claim};
 use crate::reconcile::context::Context;
@@ -105,7 +105,7 @@ async fn plan(cluster: &Cluster<'_>, check: &mut Check, entry: &mut Option<Entry
         && entry.as_ref().is_some_and(|entry| !is_eks_managed(&arn, &entry.state));
     let is_deletable = is_undeclared && all.undeclared == Undeclared::Delete;
 
-    let (mut twin, mut birth) = (None, Birth::Unknown);
+    let (mut twin, mut creation) = (None, PrincipalCreation::Unknown);
     match entry {
         None if !is_listed => check.end(Ending::Gone),
         // EKS gives the same error for a missing entry and a missing cluster. Only a listing tells them apart.
@@ -123,7 +123,7 @@ async fn plan(cluster: &Cluster<'_>, check: &mut Check, entry: &mut Option<Entry
             if is_undeclared {
                 twin = find_twin(&arn, all.principals());
             } else if is_wanted && cx.is_thorough() {
-                birth = cluster.iam.birth_or_warn(&arn, &mut check.plan.warnings).await;
+                creation = cluster.iam.creation_or_warn(&arn, &mut check.plan.warnings).await;
             }
         }
     }
@@ -142,7 +142,7 @@ async fn plan(cluster: &Cluster<'_>, check: &mut Check, entry: &mut Option<Entry
     let (seeding, replace) = (record.seeding, cx.options.replace);
     let facts = EntryFacts {
         twin,
-        birth,
+        creation,
         seeding,
         replace,
         ..cluster.facts(&arn, entry.as_ref(), &check.declaration)

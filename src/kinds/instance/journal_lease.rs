@@ -110,7 +110,8 @@ impl<'a> JournalLease<'a> {
             Err(failure) if failure.is_transient() => self.release(Err(failure)).await,
             Err(failure) => {
                 // The instance is still running. Recording a refused write makes each retry wait longer.
-                let step = Step { write: (), mends: check.plan.pick(Drift::needs_stop), after: Vec::new() };
+                let step =
+                    Step { write: (), corrects: check.plan.pick(Drift::needs_stop), after: Vec::new() };
                 apply(self.cx, check, &[step], |_| Vec::new(), async |()| Err(failure.clone())).await;
                 self.replace(None).await.map(drop)
             }
@@ -141,8 +142,8 @@ impl<'a> JournalLease<'a> {
 
     async fn change(&mut self, check: &mut Cleared, instance: &Instance) -> Result<(), Failure> {
         let steps = instance_steps(&mut check.plan, instance, true);
-        let mended = Vec::from_iter(steps.iter().flat_map(|step| step.mends.iter().copied()));
-        self.journal.note(mended.iter().map(|&at| &check.plan.drifts[at]));
+        let corrected = Vec::from_iter(steps.iter().flat_map(|step| step.corrects.iter().copied()));
+        self.journal.note(corrected.iter().map(|&at| &check.plan.drifts[at]));
         if !self.save().await? {
             return Ok(());
         }
@@ -157,7 +158,7 @@ impl<'a> JournalLease<'a> {
         .await;
         let may_pass = check.faults[earlier..].last().is_some_and(|fault| fault.is_transient());
 
-        for at in mended {
+        for at in corrected {
             let drift = &mut check.plan.drifts[at];
             match drift.verdict {
                 // It is reported as corrected only once the instance runs with the new value.

@@ -10,8 +10,8 @@ use crate::ledger::keys;
 use crate::ledger::snapshot::LedgerSnapshot;
 use crate::model::{Field, Instance, InstanceType, Power, Reason, Value, tags_of};
 use crate::plan::{
-    Drift, Restarts, StopChecks, Tried, schedule_restart, type_names, vet_changes, vet_stop,
-    vet_stop_protection,
+    Drift, Restarts, StopChecks, Tried, preflight_changes, preflight_stop, preflight_stop_protection,
+    schedule_restart, type_names,
 };
 use crate::reconcile::check::{Check, verdict};
 use crate::reconcile::context::Context;
@@ -57,12 +57,12 @@ impl<'a> Preflight<'a> {
         for name in names {
             instance.types.extend(self.instance_type(&name).await?.map(|found| (name, found)));
         }
-        vet_changes(plan, instance);
+        preflight_changes(plan, instance);
         if !plan.needs_stop() {
             // This only sharpens advice, which is not worth a call for each instance of a whole listing.
             let is_advised = plan.drifts.iter().any(|drift| drift.needs_stop() && drift.is_proposed());
             if is_advised && instance.power == Power::Running && !cx.is_listing.get() {
-                vet_stop_protection(plan, self.is_stop_protected(instance).await?);
+                preflight_stop_protection(plan, self.is_stop_protected(instance).await?);
             }
             return Ok(());
         }
@@ -88,7 +88,7 @@ impl<'a> Preflight<'a> {
             let (tried, checks) =
                 tokio::try_join!(cx.hub.read_one::<Tried>(&key), self.stop_checks(instance))?;
             tried.data.hold(plan, restarts.resumed, now);
-            vet_stop(plan, checks, now);
+            preflight_stop(plan, checks, now);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Pauses, and what may still be written when they cannot be read.
+//! The guard for `undrift pause`, and the guard for when the table that stores the pauses cannot be read.
 
 use std::collections::BTreeMap;
 
@@ -9,15 +9,16 @@ use serde_json::{Value, json};
 use super::Plan;
 use crate::model::{Reason, Target, clock};
 
-/// All pauses share one table item, which holds 400 KB. Past this size only `pause --all` is added.
+/// All pauses share one DynamoDB item, which holds at most 400 KB. Above this size, the only new pause that
+/// is accepted is `pause --all`.
 const CROWDED_BYTES: usize = 300_000;
 const FULL_BYTES: usize = 400_000;
 
-/// It is stored as one map, from what each pause covers to the pause.
+/// All pauses. They are stored as one map, keyed by the paused target.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<String, Value>", into = "BTreeMap<String, Value>")]
 pub struct Pauses {
-    /// [`Target::Sweep`] stands for everything.
+    /// The key [`Target::Sweep`] pauses every resource.
     pub known: BTreeMap<Target, Pause>,
     /// The pauses that this release cannot read, as they are stored.
     pub unreadable: BTreeMap<String, Value>,
@@ -50,13 +51,14 @@ impl From<Pauses> for BTreeMap<String, Value> {
     }
 }
 
-/// When a pause that cannot be read ends, if it says.
+/// Returns the end time of a pause that this release cannot parse, if it has a valid `until`.
 fn end_of(stored: &Value) -> Option<Timestamp> {
     Timestamp::deserialize(stored.get("until")?).ok()
 }
 
 impl Pauses {
-    /// Stands in for a table item that cannot be read at all. It holds everything until it is ended.
+    /// Returns the pauses to assume when their table item cannot be parsed. They hold every write until an
+    /// operator clears them.
     pub fn of_unreadable_item(cause: &str) -> Self {
         Self { unreadable: [("the item of all pauses".into(), json!(cause))].into(), ..Self::default() }
     }
@@ -74,7 +76,7 @@ impl Pauses {
         self.unreadable.retain(|_, stored| end_of(stored).is_none_or(|until| now < until));
     }
 
-    /// Takes out the target's own pause, or every pause for [`Target::Sweep`], and returns what it took.
+    /// Removes and returns the target's own pause, or every pause if the target is [`Target::Sweep`].
     pub fn take(&mut self, target: &Target) -> Self {
         if *target == Target::Sweep {
             return std::mem::take(self);
@@ -94,7 +96,8 @@ impl Pauses {
         }
         self.unreadable.remove(&target.to_string());
         self.known.insert(target.clone(), pause);
-        // An earlier release may have filled the item. Other pauses then lose their words, and stay in force.
+        // An earlier release may have filled the item. To make room, other pauses lose their reason and
+        // author, but stay in force.
         let mut excess = bytes(self).saturating_sub(FULL_BYTES);
         for (_, other) in self.known.iter_mut().filter(|(other, _)| *other != target) {
             if excess > 0 {
@@ -106,7 +109,8 @@ impl Pauses {
         true
     }
 
-    pub fn brake(&self, plan: &mut Plan, target: &Target, now: Timestamp) {
+    /// Holds all of the plan's writes if the target, its cluster or everything is paused.
+    pub fn hold(&self, plan: &mut Plan, target: &Target, now: Timestamp) {
         let cluster = target.cluster().map(|name| Target::Cluster(name.into()));
         let scopes =
             Vec::from_iter([Some(target), cluster.as_ref(), Some(&Target::Sweep)].into_iter().flatten());
@@ -114,18 +118,20 @@ impl Pauses {
         if let Some(Pause { until, reason, by }) =
             covering.filter(|pause| now < pause.until).max_by_key(|pause| pause.until)
         {
-            let message =
-                format!("{by} paused it until {} ({reason}): `undrift resume` ends that", clock(*until));
+            let message = format!(
+                "{by} paused it until {} ({reason}): run `undrift resume` to end the pause",
+                clock(*until)
+            );
             if plan.hold_all(Reason::Paused, message) {
                 plan.wake_at(*until);
             }
         }
-        // A pause of something that this release has no name for may cover any resource.
+        // If this release cannot parse a pause's target, the pause may cover any resource.
         let may_cover = |key: &str| key.parse().ok().is_none_or(|scope: Target| scopes.contains(&&scope));
         for (key, stored) in self.unreadable.iter().filter(|(key, _)| may_cover(key)) {
             let until = end_of(stored);
             let message = format!(
-                "a pause that this release cannot read ({key}) may cover it: `undrift doctor --clear` ends that"
+                "a pause that this release cannot read ({key}) may cover this resource: run `undrift doctor --clear` to remove the pause"
             );
             if until.is_none_or(|until| now < until) && plan.hold_all(Reason::Paused, message) {
                 until.into_iter().for_each(|until| plan.wake_at(until));
@@ -134,11 +140,12 @@ impl Pauses {
     }
 }
 
-/// A pause may be going unseen, so only what raises a protection goes ahead.
-pub fn brake_for_outage(plan: &mut Plan, failure: &str) {
+/// Holds every write except those that raise a protection, such as turning on termination protection. While
+/// the table cannot be read, undrift cannot know whether the resource is paused.
+pub fn hold_for_outage(plan: &mut Plan, failure: &str) {
     plan.hold(
         |drift| !drift.path.field.is_protective(drift.desired.as_ref()),
         Reason::LedgerUnavailable,
-        format!("it waits for undrift's table, which may hold a pause: {failure}"),
+        format!("undrift cannot read its DynamoDB table to see whether this resource is paused: {failure}"),
     );
 }
