@@ -228,6 +228,10 @@ Resources:
                   - iam:ListRoles
                   - iam:ListUsers
                 Resource: "*"
+              - Sid: Roles
+                Effect: Allow
+                Action: iam:GetRole
+                Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/*
               - Sid: Instances
                 Effect: Allow
                 Action:

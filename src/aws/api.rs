@@ -40,7 +40,7 @@ apis! {
     Function "sqs": SendMessageBatch ChangeMessageVisibility;
     Function "dynamodb": BatchGetItem BatchWriteItem PutItem DeleteItem Query;
     Function "sns": Publish;
-    Function "iam": ListRoles ListUsers;
+    Function "iam": GetRole ListRoles ListUsers;
     Function "cloudformation": DescribeStackResource;
     Cli "sts": GetCallerIdentity;
     Cli "eks": ListAccessPolicies;

@@ -146,6 +146,7 @@ fn classify(api: Api, code: &str, message: &str, status: u16) -> Fault {
         _ if DENIALS.contains(&code) => Fault::Denied,
         "ResourceNotFoundException"
         | "NotFoundException"
+        | "NoSuchEntity"
         | "ParameterNotFound"
         | "InvalidAssociationID.NotFound"
         | "InvalidInstanceType"

@@ -64,6 +64,8 @@ impl Trail {
 pub struct Lookups {
     /// When each role and user was created, by ARN.
     pub principals: BTreeMap<String, Timestamp>,
+    /// By the role's ARN.
+    pub trust_policies: BTreeMap<String, Value>,
     /// By stack name and logical id.
     pub stack_resources: BTreeMap<(String, String), StackResource>,
     pub trails: Vec<Trail>,
@@ -75,6 +77,7 @@ impl Default for Lookups {
     fn default() -> Self {
         Self {
             principals: BTreeMap::new(),
+            trust_policies: BTreeMap::new(),
             stack_resources: BTreeMap::new(),
             trails: vec![Trail { name: "management".into(), logging: true }],
             rules: BTreeMap::new(),
@@ -120,6 +123,7 @@ pub fn answer(account: &Account, call: &Call) -> Answer {
         "sts:GetCallerIdentity" => {
             Ok(json!({"Account": ACCOUNT, "Arn": call.caller, "UserId": "AROASANDBOX"}))
         }
+        "iam:GetRole" => super::iam::get_role(lookups, params),
         "iam:ListRoles" => principals(account, params, "Role"),
         "iam:ListUsers" => principals(account, params, "User"),
         "cloudformation:DescribeStackResource" => stack_resource(lookups, params),

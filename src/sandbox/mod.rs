@@ -87,6 +87,7 @@ mod ec2;
 mod eks;
 mod events;
 mod faults;
+mod iam;
 mod lookups;
 mod pump;
 mod recording;

@@ -89,12 +89,16 @@ impl Sandbox {
 
     /// Adds or replaces an access entry, and creates its cluster and IAM principal if they are missing. An
     /// empty `username` or `arn` is filled in as EKS would fill it in.
+    /// The role of a node's entry trusts the node's service, unless it has been given a trust policy.
     pub fn add_entry(&self, cluster: &str, mut entry: Entry) {
         let mut account = self.account();
         if account.eks.clusters.get(cluster).is_none() {
             account.eks.clusters.seed(cluster, Some(Cluster::new(cluster)));
         }
         account.lookups.principals.entry(entry.principal_arn.clone()).or_insert(LONG_AGO);
+        if let Some(policy) = super::iam::usual_trust_policy(&entry) {
+            account.lookups.trust_policies.entry(entry.principal_arn.clone()).or_insert(policy);
+        }
         entry.fill_in(cluster, &account.uuid());
         let key = entry_key(cluster, &entry.principal_arn);
         account.eks.index(cluster, &key, Some(&entry));

@@ -102,6 +102,11 @@ def rule(stack: Stack, names: Names) -> list[str]:
     return [stack.arn("events", f"rule/{name}") for name in names["Name"]]
 
 
+def role(stack: Stack, names: Names) -> list[str]:
+    """The call gives only a name, and IAM checks the role's ARN, which may have a path."""
+    return [stack.role(path + name) for name in names["RoleName"] for path in ("", "any/path/")]
+
+
 def arn_in(parameter: str) -> Callable[[Stack, Names], list[str]]:
     return lambda stack, names: [moved(stack, arn) for arn in names[parameter]]
 
@@ -151,6 +156,7 @@ RESOURCES = {
         (cloudformation_stack, "cloudformation:DescribeStackResource"),
         (trail, "cloudtrail:GetTrailStatus"),
         (rule, "events:DescribeRule"),
+        (role, "iam:GetRole"),
     )
     for action in actions.split()
 }

@@ -204,7 +204,8 @@ def test_only_iam_is_open_in_another_region(iam: Evaluator) -> None:
         if iam.allows(stack.role("ops"), policies, abroad, "eu-west-1"):
             open_elsewhere.add(request.action)
     # A trail that covers this Region may have its home in any other.
-    assert open_elsewhere == {"iam:ListRoles", "iam:ListUsers", "iam:PassRole", "cloudtrail:GetTrailStatus"}
+    of_iam = {"iam:GetRole", "iam:ListRoles", "iam:ListUsers", "iam:PassRole"}
+    assert open_elsewhere == of_iam | {"cloudtrail:GetTrailStatus"}
 
 
 def test_every_command_that_calls_aws_has_its_policies() -> None:
