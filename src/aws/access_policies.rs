@@ -5,7 +5,7 @@ use aws_sdk_eks::Client;
 use super::{Api, Aws, Failure, Page};
 
 impl Aws {
-    /// The name of every access policy.
+    /// Returns the name of every access policy.
     pub async fn access_policies(&self) -> Result<Vec<String>, Failure> {
         let eks = self.shared.eks.get_or_init(|| Client::new(&self.shared.config));
         Page::all(async |token| {

@@ -1,4 +1,4 @@
-//! The table of every call that undrift makes. Tests hold the template's role against it.
+//! The list of every AWS call that undrift makes. Tests check the template's IAM role against it.
 
 macro_rules! apis {
     ($($user:ident $service:literal: $($api:ident)*;)*) => {
@@ -8,7 +8,7 @@ macro_rules! apis {
         impl Api {
             pub const ALL: &[Self] = &[$($(Self::$api,)*)*];
 
-            /// Who calls it, the service's prefix in IAM, and the call's name.
+            /// Returns which program makes the call, the service's IAM prefix, and the call's name.
             fn row(self) -> (User, &'static str, &'static str) {
                 match self { $($(Self::$api => (User::$user, $service, stringify!($api)),)*)* }
             }

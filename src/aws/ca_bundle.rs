@@ -1,4 +1,4 @@
-//! A PEM file of root certificates, as `AWS_CA_BUNDLE` or a profile's `ca_bundle` names it.
+//! Reads the PEM file of root certificates that `AWS_CA_BUNDLE` or a profile's `ca_bundle` names.
 
 use std::path::Path;
 
@@ -12,18 +12,19 @@ const END: &str = "-----END CERTIFICATE-----";
 
 pub(super) struct CaBundle {
     pub roots: RootCertStore,
-    /// The same certificates for the SDK, which takes only PEM and panics on any fault in it.
+    /// The same certificates for the SDK, which accepts only PEM and panics if it is malformed.
     pub pem: String,
 }
 
 impl CaBundle {
-    /// `setting` says what names the file, for the error.
+    /// `setting` is the variable or profile key that names the file. It is quoted in the error.
     pub fn read(file: &Path, setting: &str) -> Result<Self> {
         let read = || Self::parse(&String::from_utf8_lossy(&std::fs::read(file)?));
         read().with_context(|| format!("{setting} names {}, which cannot be used", file.display()))
     }
 
-    /// Takes the certificates one at a time, since a PEM parser passes over a damaged marker in silence.
+    /// Parses the certificates one at a time, because a PEM parser silently skips one whose BEGIN or END line
+    /// is damaged.
     fn parse(text: &str) -> Result<Self> {
         let mut bundle = Self { roots: RootCertStore::empty(), pem: String::new() };
         for (number, piece) in (1..).zip(text.split_inclusive(END)) {

@@ -1,4 +1,4 @@
-//! Whether a stack is still waiting on an instance.
+//! Asks CloudFormation whether it is still creating or updating an instance.
 
 use aws_sdk_cloudformation::Client;
 
@@ -12,11 +12,11 @@ impl Aws {
             .describe_stack_resource()
             .stack_name(stack_id)
             .logical_resource_id(logical_id);
-        // An instance that was retained outlives its stack, and keeps the tags.
+        // A retained instance outlives its stack and keeps the stack's tags, so the stack may not exist.
         let output = found(self.call(Api::DescribeStackResource, || request.clone().send()).await)?;
         let Some(output) = output else { return Ok(false) };
         let status = output.stack_resource_detail.and_then(|detail| detail.resource_status);
-        // The SDK fills a missing status in, with a value that is none of CloudFormation's.
+        // If the response has no status, the SDK fills in a placeholder. Every real status has an underscore.
         let status = status.filter(|status| status.as_str().contains('_'));
         Ok(required(Api::DescribeStackResource, "ResourceStatus", status)?.as_str().ends_with("_IN_PROGRESS"))
     }

@@ -1,4 +1,4 @@
-//! The table's rows.
+//! The DynamoDB calls that read and write the table's rows.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -22,7 +22,7 @@ type Attributes = HashMap<String, AttributeValue>;
 pub(super) struct Row {
     pub key: Key,
     pub version: u32,
-    /// Random, so that a writer whose reply was lost can recognise its own write.
+    /// A random value for each write. If a response is lost, the retry uses it to recognise its own write.
     pub revision: String,
     /// JSON.
     pub data: String,
@@ -61,7 +61,7 @@ fn key_attributes(key: &Key) -> Attributes {
     [("pk".into(), S(key.pk.clone())), ("sk".into(), S(key.sk.clone()))].into()
 }
 
-/// A batch's answer is by table, and there is only one.
+/// Returns the entry for undrift's one table from a batch response, which is keyed by table name.
 fn of_table<T>(tables: Option<HashMap<String, T>>) -> impl Iterator<Item = T> {
     tables.into_iter().flat_map(HashMap::into_values)
 }
@@ -69,7 +69,7 @@ fn of_table<T>(tables: Option<HashMap<String, T>>) -> impl Iterator<Item = T> {
 impl Hub {
     fn dynamodb(&self) -> &Client {
         self.0.shared.dynamodb.get_or_init(|| {
-            // This client alone turns the SDK's retries back on, unless it is told so itself.
+            // The DynamoDB client turns the SDK's retries back on unless they are disabled in its own config.
             let config = Builder::from(&self.0.shared.config).retry_config(RetryConfig::disabled());
             Client::from_conf(config.build())
         })
@@ -92,11 +92,11 @@ impl Hub {
             }
             Ok(of_table(output.unprocessed_keys).flat_map(|rest| rest.keys).collect())
         };
-        self.work_off(Api::BatchGetItem, keys.iter().map(key_attributes).collect(), get).await?;
+        self.send_until_done(Api::BatchGetItem, keys.iter().map(key_attributes).collect(), get).await?;
         Ok(rows)
     }
 
-    /// No two rows may have the same key. A batch that fails stops no other.
+    /// Writes the rows, whose keys must all differ. If one batch fails, the others are still sent.
     pub(super) async fn put_rows(&self, table: &str, rows: &[Row]) -> Result<(), Failure> {
         let put = async |writes| {
             let request = self.dynamodb().batch_write_item().request_items(table, writes);
@@ -108,14 +108,15 @@ impl Hub {
             WriteRequest::builder().put_request(put.expect("the item is set")).build()
         };
         let batches = rows.chunks(25).map(|rows| rows.iter().map(write).collect());
-        join_all(batches.map(|writes| self.work_off(Api::BatchWriteItem, writes, put)))
+        join_all(batches.map(|writes| self.send_until_done(Api::BatchWriteItem, writes, put)))
             .await
             .into_iter()
             .collect()
     }
 
-    /// A batch can succeed in part, and `send` gives back what DynamoDB left undone.
-    async fn work_off<T>(
+    /// Repeats a batch call until nothing is left unprocessed. `send` returns the unprocessed items. Fails
+    /// after four calls that made no progress.
+    async fn send_until_done<T>(
         &self,
         api: Api,
         mut left: Vec<T>,
@@ -131,10 +132,11 @@ impl Hub {
             fruitless += u32::from(left.len() == asked);
             self.0.dither(Duration::from_millis(20 << fruitless)).await;
         }
-        Err(Failure::new(api, Fault::Throttled, "part of the batch was left undone"))
+        Err(Failure::new(api, Fault::Throttled, "DynamoDB left part of the batch unprocessed"))
     }
 
-    /// Where the row's revision is not the one expected, the inner error holds what is there.
+    /// Writes the row if its stored revision is `expected`. Otherwise returns `Ok(Err(current))`, with the
+    /// stored row if there is one.
     pub(super) async fn swap_row(
         &self,
         table: &str,

@@ -11,14 +11,15 @@ use super::reply::required;
 use super::{ATTEMPTS, Api, Aws, Failure, Fault, Page, timestamp};
 use crate::model::{Field, Instance, Path, Power, Secret, State, StatusChecks, Trait, Value};
 
-/// A quarter of the most that EC2 allows: a page is held in memory as XML, SDK structs and our own.
+/// The page size for DescribeInstances. It is a quarter of EC2's maximum, because each page is held in memory
+/// three times: as XML, as the SDK's structs and as undrift's.
 const PAGE: i32 = 250;
 
-/// EC2 takes no more filter values in one call.
+/// The most filter values that EC2 accepts in one call.
 pub const FILTER_VALUES: usize = 200;
 
-/// How many reads of single instances may fail before any succeeds. Past that, EC2 is taken to be down
-/// in every zone.
+/// If this many single-instance reads fail before any succeeds, undrift assumes that EC2 is down in every
+/// Availability Zone, and stops trying.
 const SINGLE_FAILURES: usize = 8;
 
 #[derive(Debug, Clone, Copy)]
@@ -41,7 +42,8 @@ impl Aws {
         self.shared.ec2.get_or_init(|| Client::new(&self.shared.config))
     }
 
-    /// By filter, since one unknown id among `InstanceIds` would fail the whole call.
+    /// Returns the selected instances. It uses filters, because one unknown id in `InstanceIds` would fail
+    /// the whole call.
     pub async fn instances(&self, selection: Selection<'_>) -> Result<Vec<Instance>, Failure> {
         let in_parts =
             |name, values: &[String]| values.chunks(FILTER_VALUES).map(|part| filter(name, part)).collect();
@@ -58,13 +60,15 @@ impl Aws {
         Ok(instances)
     }
 
-    /// Each of these instances, or why it could not be read. One that does not exist is left out.
+    /// Returns each of these instances by id, or why it could not be read. An instance that does not exist is
+    /// left out.
     ///
     /// While an Availability Zone is disrupted, DescribeInstances fails unless it is given only the ids
     /// of instances in other zones. So when the filter fails, each instance is asked for by its id.
     pub async fn each_instance(&self, ids: &[String]) -> BTreeMap<String, Result<Instance, Failure>> {
         let by_id = |instance: Instance| (instance.id.clone(), Ok(instance));
-        // The single reads share the time that the filter's attempts may take, so a hang costs no more.
+        // The single reads must end within the time that the filtered call's attempts may take, so the
+        // fallback adds no delay when EC2 hangs.
         let aws = self.until(self.now() + self.shared.call_timeout * ATTEMPTS);
         let failure = match self.instances(Selection::Ids(ids)).await {
             Ok(instances) => return instances.into_iter().map(by_id).collect(),
@@ -101,7 +105,7 @@ impl Aws {
         Page::all(async |token| self.instance_page(token).await).await
     }
 
-    /// A page of all the instances there are.
+    /// Returns one page of all the instances in the Region.
     pub async fn instance_page(&self, token: Option<String>) -> Result<Page<Instance>, Failure> {
         self.describe(None, token).await
     }
@@ -121,7 +125,7 @@ impl Aws {
         Ok(Page::new(live_instances(output.reservations)?, output.next_token))
     }
 
-    /// An instance that EC2 reports nothing for has not passed its checks.
+    /// Returns the instance's status checks. If EC2 lists none for it, they count as initializing.
     pub async fn status_checks(&self, id: &str) -> Result<StatusChecks, Failure> {
         let request = self.ec2().describe_instance_status().instance_ids(id);
         let output = self.call(Api::DescribeInstanceStatus, || request.clone().send()).await?;
@@ -140,7 +144,7 @@ impl Aws {
         })
     }
 
-    /// One of the fields that only DescribeInstanceAttribute has.
+    /// Reads one of the fields that only DescribeInstanceAttribute returns.
     pub async fn attribute(&self, id: &str, field: Field) -> Result<Option<Value>, Failure> {
         let api = Api::DescribeInstanceAttribute;
         let attribute = Attribute::from(field.name());
@@ -166,7 +170,7 @@ impl Aws {
         value.map(Some).ok_or_else(unknown)
     }
 
-    /// The credit option of each instance, by its id.
+    /// Returns each instance's CPU credit option, by instance id.
     pub async fn cpu_credits(&self, ids: &[String]) -> Result<BTreeMap<String, String>, Failure> {
         let mut credits = BTreeMap::new();
         for ids in ids.chunks(1000) {
@@ -195,8 +199,9 @@ impl Aws {
         Ok(credits)
     }
 
-    /// The ids of the groups with these names that instances in the VPC can use. The VPC's own group
-    /// comes before one that is associated with it. A name that several associated groups have is left out.
+    /// Returns, by name, the ids of the security groups with these names that instances in the VPC can use. A
+    /// group of the VPC itself wins over one that is associated with it from another VPC. A name that several
+    /// associated groups share is left out.
     pub async fn group_ids(&self, vpc: &str, names: &[String]) -> Result<BTreeMap<String, String>, Failure> {
         let mut ids = BTreeMap::from_iter(self.groups_named(names, Some(vpc)).await?);
         let missing = Vec::from_iter(names.iter().filter(|name| !ids.contains_key(*name)).cloned());
@@ -210,7 +215,7 @@ impl Aws {
         Ok(ids)
     }
 
-    /// The name and id of each group that has one of these names, in one VPC or in any.
+    /// Returns the name and id of each security group with one of these names, in `vpc` or else in any VPC.
     async fn groups_named(
         &self,
         names: &[String],
@@ -237,7 +242,7 @@ impl Aws {
         Ok(groups)
     }
 
-    /// The ids of the groups that AssociateSecurityGroupVpc has brought into the VPC.
+    /// Returns the ids of the security groups that AssociateSecurityGroupVpc has associated with the VPC.
     async fn associated_groups(&self, vpc: &str) -> Result<Vec<String>, Failure> {
         let read = async |token| {
             let request = self
@@ -258,7 +263,7 @@ impl Aws {
         Ok(Page::all(read).await?.into_iter().filter_map(|association| association.group_id).collect())
     }
 
-    /// The instance that a profile association belongs or belonged to.
+    /// Returns the id of the instance that an instance profile association belongs or belonged to.
     pub async fn associated_instance(&self, association: &str) -> Result<Option<String>, Failure> {
         let api = Api::DescribeIamInstanceProfileAssociations;
         let request = self.ec2().describe_iam_instance_profile_associations().association_ids(association);
@@ -379,7 +384,8 @@ fn traits(described: &sdk::Instance, primary: Option<&sdk::InstanceNetworkInterf
             .capacity_reservation_preference()
             .is_some_and(|it| it.as_str() == "capacity-reservations-only")
     });
-    // An Elastic IP is owned by an account, and an address that a stop releases by "amazon".
+    // An Elastic IP's owner is an account id. An auto-assigned address, which a stop releases, has the owner
+    // "amazon".
     let address_owner = primary.and_then(|interface| interface.association()?.ip_owner_id());
     let traits = [
         (Trait::Spot, lifecycle == Some("spot")),
@@ -396,7 +402,7 @@ fn traits(described: &sdk::Instance, primary: Option<&sdk::InstanceNetworkInterf
         (Trait::ServiceManaged, described.operator().and_then(|it| it.managed()) == Some(true)),
         (Trait::StoppedOnRequest, stop_code == Some("Client.UserInitiatedShutdown")),
         (Trait::Hibernated, stop_code == Some("Client.UserInitiatedHibernate")),
-        // EC2 says false by leaving the attribute out.
+        // EC2 omits the attribute when it is false.
         (Trait::Ena, described.ena_support() == Some(true)),
         (Trait::CapacityReservation, needs_reservation),
         (Trait::DedicatedHost, tenancy == Some("host")),

@@ -10,12 +10,12 @@ use super::reply::required;
 use super::{Api, Aws, Failure, Page};
 use crate::model::{InstanceType, Support, Trait};
 
-/// The volume limit that most Nitro types share with their network interfaces. It stands in where EC2
-/// gives none.
+/// The volume limit to assume when EC2 returns none. Most Nitro types share this limit with their network
+/// interfaces.
 const USUAL_VOLUME_LIMIT: usize = 27;
 
 impl Aws {
-    /// `None` if the Region has no such type.
+    /// Returns the instance type's properties, or `None` if the Region has no such type.
     pub async fn instance_type(&self, name: &str) -> Result<Option<InstanceType>, Failure> {
         let request = self.ec2().describe_instance_types().instance_types(name.into());
         let output = found(self.call(Api::DescribeInstanceTypes, || request.clone().send()).await)?;
@@ -57,7 +57,8 @@ fn words(list: &[impl ToString]) -> Vec<String> {
     list.iter().map(ToString::to_string).collect()
 }
 
-/// A feature that EC2 does not mention counts as unsupported, and a limit as the smallest there is.
+/// Converts EC2's description of a type. A missing feature counts as unsupported, and a missing limit as the
+/// lowest that any type has.
 fn instance_type(name: &str, info: &sdk::InstanceTypeInfo, zones: BTreeSet<String>) -> InstanceType {
     let (cpu, network, ebs) = (info.processor_info(), info.network_info(), info.ebs_info());
     let count = |number: Option<i32>| usize::try_from(number?).ok();

@@ -93,7 +93,7 @@ impl Writer {
         // Raw bytes: the SDK encodes them.
         let data = sdk::SecureBlobAttributeValue::builder().value(Blob::new(bytes)).build();
         self.modify(id, |it| it.user_data(data)).await.map_err(|mut failure| {
-            // EC2's messages quote the value that they refuse, so only the code is kept.
+            // EC2's error message may quote the user data, so keep only the error code.
             failure.detail.truncate(failure.detail.find(':').unwrap_or(failure.detail.len()));
             failure
         })
@@ -152,7 +152,7 @@ impl Writer {
         let request =
             self.0.ec2().modify_instance_credit_specification().instance_credit_specifications(wanted);
         let output = self.0.call(api, || request.clone().send()).await?;
-        // A refusal arrives inside a successful reply.
+        // EC2 reports a refusal inside a successful response.
         let Some(refused) = output.unsuccessful_instance_credit_specifications().first() else {
             return Ok(());
         };
@@ -222,8 +222,8 @@ impl Writer {
         current.map(|association| association.association_id).ok_or_else(lagging)
     }
 
-    /// Says what state the instance was in. Never repeated here: after a lost reply, a second try
-    /// would say "stopping" of an instance that the first had stopped.
+    /// Stops the instance and returns its previous state. The call is never retried here: after a lost
+    /// response, a retry would return `stopping`, as if someone else had stopped the instance.
     pub async fn stop(&self, id: &str) -> Result<Power, Failure> {
         let request = self.0.ec2().stop_instances().instance_ids(id);
         let output = self.0.call_once(Api::StopInstances, || request.clone().send()).await?;

@@ -1,4 +1,4 @@
-//! Access entries.
+//! Reading and writing EKS access entries.
 
 use std::cell::RefCell;
 
@@ -15,11 +15,11 @@ use crate::model::{
 
 const PAGE: i32 = 100;
 
-/// The entry that a series of writes is for.
+/// Identifies the access entry for a series of writes.
 pub struct EntryAddress<'a> {
     cluster: &'a str,
     principal: &'a str,
-    /// The entry's own ARN, by which it is tagged. Creating the entry gives it a new one.
+    /// The entry's own ARN, which the tagging calls need. Creating the entry gives it a new one.
     arn: RefCell<Option<String>>,
 }
 
@@ -47,7 +47,7 @@ impl Aws {
         .await
     }
 
-    /// The principals that have an entry, or `None` if there is no such cluster.
+    /// Returns the ARNs of the principals that have an entry, or `None` if there is no such cluster.
     pub async fn principals(&self, cluster: &str) -> Result<Option<Vec<String>>, Failure> {
         let read = async |token| {
             let request = self
@@ -65,8 +65,8 @@ impl Aws {
         found(Page::all(read).await)
     }
 
-    /// Whether a cluster whose entries could not be listed, with `failure`, may soon allow it: EKS is
-    /// still creating or updating the cluster, or has switched its authentication mode since.
+    /// Whether ListAccessEntries, which returned `failure`, may soon succeed. It may if EKS is still creating
+    /// or updating the cluster, or if the authentication mode has changed since to allow access entries.
     pub async fn is_cluster_changing(&self, cluster: &str, failure: &Failure) -> Result<bool, Failure> {
         let api = Api::DescribeCluster;
         let request = self.eks().describe_cluster().name(cluster);
@@ -78,7 +78,7 @@ impl Aws {
             || (has_entries && failure.fault == Fault::ConfigMapMode))
     }
 
-    /// The entry without its policies. `None` may as well mean that the cluster is missing.
+    /// Returns the entry without its policies, or `None` if the entry or the cluster does not exist.
     pub async fn entry(&self, cluster: &str, principal: &str) -> Result<Option<Entry>, Failure> {
         let api = Api::DescribeAccessEntry;
         let request = self.eks().describe_access_entry().cluster_name(cluster).principal_arn(principal);
@@ -113,7 +113,7 @@ impl Aws {
         }))
     }
 
-    /// An entry with its policies.
+    /// Returns the entry with its policies.
     pub async fn whole_entry(&self, cluster: &str, principal: &str) -> Result<Option<Entry>, Failure> {
         let Some(mut entry) = self.entry(cluster, principal).await? else { return Ok(None) };
         self.read_policies(cluster, &mut entry).await?;
@@ -167,7 +167,8 @@ impl Writer {
                     .create_access_entry()
                     .cluster_name(cluster)
                     .principal_arn(principal)
-                    // The same for each attempt, so that a lost reply is not followed by a conflict.
+                    // Each retry sends the same token, so a lost response does not lead to
+                    // ResourceInUseException.
                     .client_request_token(format!("undrift-{}-{}", self.0.nonce(), self.0.nonce()))
                     .set_type(text_of(state, Field::Type).map(Into::into))
                     .set_username(username(state))

@@ -1,4 +1,4 @@
-//! AWS's errors, told apart. No other file reads meaning into their codes and messages.
+//! Classifies AWS's errors. No other file interprets their codes and messages.
 
 use std::error::Error;
 
@@ -18,7 +18,7 @@ const DENIALS: [&str; 4] =
 pub struct Failure {
     pub api: Api,
     pub fault: Fault,
-    /// AWS's code and message, or what kept the call from being answered.
+    /// AWS's error code and message, or the reason why no response arrived.
     pub detail: String,
 }
 
@@ -26,20 +26,20 @@ pub struct Failure {
 pub enum Fault {
     NotFound,
     Exists,
-    /// Missing, expired or not recognised.
+    /// The credentials are missing, expired or not recognised.
     Credentials,
     Denied,
-    /// Refused for a reason that trying again will not mend.
+    /// AWS rejected the call, and a retry would not help.
     Refused,
     NoCapacity,
     /// The cluster does not use access entries.
     ConfigMapMode,
-    /// The resource is between states, or AWS cannot yet see something new.
+    /// The resource is changing state, or is so new that AWS does not show it yet.
     NotYet,
     Throttled,
-    /// A timeout or a fault of the service's. A write may have landed.
+    /// A timeout or a server error. If the call was a write, it may have taken effect.
     Unavailable,
-    /// Never sent, since the deadline was too near.
+    /// The call was not sent, because the deadline was too near.
     OutOfTime,
 }
 
@@ -49,7 +49,7 @@ impl Failure {
     }
 
     pub(super) fn out_of_time(api: Api) -> Self {
-        Self::new(api, Fault::OutOfTime, "no time was left for it")
+        Self::new(api, Fault::OutOfTime, "the deadline was too near to send the call")
     }
 
     pub(super) fn of<E: ProvideErrorMetadata + Error + 'static>(
@@ -67,13 +67,15 @@ impl Failure {
         Self::new(api, classify(api, code, message, response.status().as_u16()), format!("{code}: {message}"))
     }
 
-    /// A refusal of one instance, which EC2 lists inside a successful reply.
+    /// Returns the failure for one instance that EC2 lists as unsuccessful in an otherwise successful
+    /// response.
     pub(super) fn listed(api: Api, code: &str, message: &str) -> Self {
         let fault = if code == "IncorrectInstanceState" { Fault::NotYet } else { Fault::Refused };
         Self::new(api, fault, format!("{code}: {message}"))
     }
 
-    /// The call and the detail, if `text` is that of a denial. Reports keep only a failure's text.
+    /// Returns the IAM action and AWS's message if `text` describes a denied call. It parses text because
+    /// reports keep only a failure's text.
     pub fn denial_in(text: &str) -> Option<(&str, &str)> {
         text.split_once(" failed: ").filter(|(_, detail)| DENIALS.iter().any(|code| detail.starts_with(code)))
     }
@@ -82,7 +84,7 @@ impl Failure {
         let causes: Vec<_> = std::iter::successors(Some(error), |&error| error.source()).collect();
         let root = causes.last().map(ToString::to_string).unwrap_or_default();
         match status {
-            // A bare status may be a proxy's, so not even a 404 is taken for absence.
+            // A status with no AWS error code may come from a proxy, so not even a 404 means "not found".
             Some(429) => Self::new(api, Fault::Throttled, "HTTP 429"),
             Some(status) => {
                 Self::new(api, Fault::Unavailable, format!("an unreadable answer with HTTP status {status}"))
@@ -152,9 +154,10 @@ fn classify(api: Api, code: &str, message: &str, status: u16) -> Fault {
         | "InvalidInstanceType"
         | "InvalidInstanceType.NotFound" => Fault::NotFound,
         "ResourceInUseException" | "ParameterAlreadyExists" => Fault::Exists,
-        // These come with HTTP 500, but a quick retry finds no room on a host, reservation or Outpost either.
+        // These come with HTTP 500, but are not retried: a host, reservation or Outpost would still be full.
         _ if code.starts_with("Insufficient") && code.contains("Capacity") => Fault::NoCapacity,
-        // Instances are found by filter, so an id that a later call does not know is merely new.
+        // The instance was just found by DescribeInstances, so if a later call does not know its id, that
+        // call lags.
         "IncorrectInstanceState" | "IncorrectState" | "InvalidInstanceID.NotFound" => Fault::NotYet,
         "InvalidParameterValue" if message.contains("LaunchPlan instance type does not match") => {
             Fault::NotYet
@@ -168,7 +171,7 @@ fn classify(api: Api, code: &str, message: &str, status: u16) -> Fault {
     }
 }
 
-/// Turns "not found" into `None`, and leaves every other failure a failure.
+/// Turns a "not found" failure into `Ok(None)`. Other failures are returned unchanged.
 pub(super) fn found<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
     match result {
         Err(Failure { fault: Fault::NotFound, .. }) => Ok(None),
@@ -176,8 +179,9 @@ pub(super) fn found<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure>
     }
 }
 
-/// An entry that was just described and is now not found has changed under us, or one of the reads
-/// lags. EKS uses the same code for a policy that does not exist, which is no lag.
+/// Makes "not found" a transient failure, for a call on an entry that was just described: either the entry
+/// was deleted meanwhile, or one of the calls lags. EKS uses the same code for an access policy that does not
+/// exist, and that failure stays permanent.
 pub(super) fn lagging(failure: Failure) -> Failure {
     let names_policy =
         failure.api == Api::AssociateAccessPolicy && failure.detail.to_lowercase().contains("policy");

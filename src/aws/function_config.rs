@@ -1,5 +1,5 @@
-//! The SDK's configuration inside Lambda, where the environment says all. Leaving out the default
-//! chain keeps profiles, SSO and the metadata client out of the binary.
+//! The SDK's configuration inside Lambda, read from environment variables alone. Not using the default
+//! provider chain keeps profiles, SSO and the IMDS client out of the binary.
 
 use anyhow::Context;
 use aws_config::environment::EnvironmentVariableCredentialsProvider;
@@ -13,7 +13,7 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// Finds `AWS_ENDPOINT_URL_EKS` and its like.
+/// Reads per-service variables such as `AWS_ENDPOINT_URL_EKS`.
 #[derive(Debug)]
 struct PerService;
 

@@ -1,4 +1,4 @@
-//! What `doctor` asks of the services that feed the function.
+//! The calls with which `undrift doctor` checks the services that deliver events to the function.
 
 use aws_sdk_eventbridge::types::RuleState;
 use aws_sdk_sqs::types::QueueAttributeName;
@@ -7,12 +7,13 @@ use super::failure::found;
 use super::{Api, Aws, Failure, Fault, Hub};
 
 impl Aws {
-    /// The name of a trail that covers this Region and is logging.
+    /// Returns the name of a trail that covers this Region and is logging.
     pub async fn logging_trail(&self) -> Result<Option<String>, Failure> {
         let client = aws_sdk_cloudtrail::Client::new(&self.shared.config);
         let request = client.describe_trails().include_shadow_trails(true);
         let trails = self.call(Api::DescribeTrails, || request.clone().send()).await?.trail_list;
-        // An organization's trail may be closed to us, and then "none" is not known.
+        // The caller may be denied an organization trail's status. Then return that error, since the trail
+        // may be logging.
         let mut none = Ok(None);
         for trail in trails.unwrap_or_default() {
             let request = client.get_trail_status().set_name(trail.trail_arn);
@@ -25,7 +26,7 @@ impl Aws {
         none
     }
 
-    /// `None` if there is no such rule.
+    /// Returns whether the EventBridge rule is enabled, or `None` if there is no such rule.
     pub async fn is_rule_enabled(&self, name: &str) -> Result<Option<bool>, Failure> {
         let request = aws_sdk_eventbridge::Client::new(&self.shared.config).describe_rule().name(name);
         let rule = found(self.call(Api::DescribeRule, || request.clone().send()).await)?;

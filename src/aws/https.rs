@@ -1,5 +1,5 @@
-//! The function's HTTP client. The SDK's own parses the system's certificates at every cold start,
-//! and its default TLS provider first gathers entropy for tens of milliseconds.
+//! The function's HTTP client. It replaces the SDK's, which slows every cold start: that client parses the
+//! system's certificates, and its default TLS provider gathers entropy for tens of milliseconds.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use super::ca_bundle::CaBundle;
 #[derive(Debug, Clone)]
 struct Connector(Client<HttpsConnector<connect::HttpConnector>, SdkBody>);
 
-/// Trusts the PEM file `ca_bundle` or, without one, Mozilla's roots as compiled in.
+/// Returns a client that trusts the PEM file `ca_bundle` or, without one, the compiled-in Mozilla roots.
 pub(super) fn client(ca_bundle: Option<&str>) -> anyhow::Result<SharedHttpClient> {
     let roots = match ca_bundle {
         None => RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() },
@@ -37,7 +37,7 @@ pub(super) fn client(ca_bundle: Option<&str>) -> anyhow::Result<SharedHttpClient
     tcp.set_nodelay(true);
     let https =
         HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
-    // A frozen environment does not see its idle connections being closed.
+    // Drop idle connections early. While Lambda freezes the environment, the client cannot see them close.
     let client =
         Client::builder(TokioExecutor::new()).pool_idle_timeout(Duration::from_secs(50)).build(https);
     let connector = SharedHttpConnector::new(Connector(client));

@@ -1,4 +1,4 @@
-//! The account's principals.
+//! Lists the account's IAM roles and users.
 
 use aws_sdk_iam::Client;
 use jiff::Timestamp;
@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use super::reply::required;
 use super::{Api, Aws, Failure, Page, timestamp};
 
-/// A list that is cut short and does not say where it goes on is a failed read.
+/// Returns the marker for the next page. A truncated list with no marker is a failure.
 fn next(api: Api, is_truncated: bool, marker: Option<String>) -> Result<Option<String>, Failure> {
     if is_truncated { required(api, "Marker", marker).map(Some) } else { Ok(marker) }
 }
 
 impl Aws {
-    /// The ARN of every role and user, with when it was created. Listing takes a call for each
-    /// thousand, where asking would take one for each entry.
+    /// Returns the ARN and creation time of every role and user. Listing takes one call per thousand, while
+    /// GetRole or GetUser would take one per access entry.
     pub async fn iam_principals(&self) -> Result<Vec<(String, Timestamp)>, Failure> {
         let iam = Client::new(&self.shared.config);
         let roles = Page::all(async |marker| {
@@ -29,7 +29,7 @@ impl Aws {
             Ok(Page::new(users.collect(), next(Api::ListUsers, output.is_truncated, output.marker)?))
         });
         let (roles, users) = tokio::try_join!(biased; roles, users)?;
-        // IAM does not list the root user, who is as old as the account.
+        // IAM does not list the root user. It is older than any access entry, so it gets the earliest time.
         let root = roles.first().and_then(|(arn, _)| arn.split_once(":role/"));
         let root = root.map(|(account, _)| (format!("{account}:root"), Timestamp::UNIX_EPOCH));
         Ok(roles.into_iter().chain(users).chain(root).collect())

@@ -1,4 +1,4 @@
-//! Every call to AWS. No SDK type but `SdkConfig` gets past this module.
+//! Every call to AWS. `SdkConfig` is the only SDK type that other modules see.
 
 mod access_policies;
 mod api;
@@ -84,7 +84,7 @@ struct Shared {
     random: RefCell<fastrand::Rng>,
     call_timeout: Duration,
     table: Option<String>,
-    /// Stands in for the table where there is none.
+    /// Holds the items in memory when no table is configured.
     memory: RefCell<store::Memory>,
     pacer: pace::Pacer,
     // Built on first use, since a cold start should pay only for the services that it calls.
@@ -96,7 +96,7 @@ struct Shared {
     dynamodb: OnceCell<aws_sdk_dynamodb::Client>,
 }
 
-/// One page of a list, and the token that leads to the next.
+/// One page of a list, and the token for the next page.
 pub struct Page<T> {
     pub items: Vec<T>,
     pub next: Option<String>,
@@ -107,7 +107,7 @@ impl<T> Page<T> {
         Self { items, next: next.filter(|token| !token.is_empty()) }
     }
 
-    /// Reads to the end. A page may be empty and still lead on.
+    /// Reads every page. An empty page may still have a next token.
     async fn all(read: impl AsyncFn(Option<String>) -> Result<Self, Failure>) -> Result<Vec<T>, Failure> {
         let mut page = read(None).await?;
         let mut items = page.items;
@@ -122,7 +122,8 @@ impl<T> Page<T> {
 impl Clients {
     /// The clock is the config's time source, and all randomness comes from `seed`.
     pub fn new(config: &SdkConfig, settings: &Settings, seed: u64) -> Self {
-        // Retries and timeouts are ours, so that each attempt is paced and meets the deadline.
+        // Turn off the SDK's retries and timeouts. undrift has its own, so that each attempt is paced and
+        // ends by the deadline.
         let config = config
             .to_builder()
             .retry_config(RetryConfig::disabled())
@@ -194,7 +195,8 @@ impl Aws {
         format!("{:012x}", self.shared.random.borrow_mut().u64(..1 << 48))
     }
 
-    /// Sleeps for between half of `wait` and all of it, so that rivals fall out of step.
+    /// Sleeps for a random time between half of `wait` and all of it, so that competing invocations do not
+    /// retry together.
     pub async fn dither(&self, wait: Duration) {
         let part = 0.5 + self.shared.random.borrow_mut().f64() / 2.0;
         tokio::time::sleep(wait.mul_f64(part).min(self.time_left())).await;

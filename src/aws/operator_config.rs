@@ -1,4 +1,4 @@
-//! The SDK's configuration at an operator's desk.
+//! The SDK's configuration for the CLI.
 
 use std::path::Path;
 use std::time::Duration;
@@ -15,9 +15,11 @@ use aws_smithy_http_client::{Builder, Connector};
 use super::SdkConfig;
 use super::ca_bundle::CaBundle;
 
-/// The SDK's whole default chain: variables, profiles, SSO, `aws login` and credential processes, which
-/// get `patience` to answer. A `profile` is the only source of credentials, as in the AWS CLI.
-/// `ca_bundle` is a PEM file of more roots to trust, and the setting that names it.
+/// Loads the SDK's full default chain: environment variables, profiles, SSO, `aws login` and credential
+/// processes. `patience` is the timeout for loading credentials.
+///
+/// If `profile` is given, it is the only source of credentials, as in the AWS CLI. `ca_bundle` is a PEM file
+/// of additional roots to trust, with the name of the setting that it came from.
 pub async fn operator_config(
     profile: Option<&str>,
     region: Option<&str>,
@@ -29,7 +31,7 @@ pub async fn operator_config(
         roots.add_pem_certificate(CaBundle::read(file, setting)?.pem);
     }
     let tls = TlsContext::builder().with_trust_store(roots).build()?;
-    // Only a connector built by hand heeds HTTPS_PROXY.
+    // The SDK honours HTTPS_PROXY only with an explicitly built connector.
     let client = Builder::new().build_with_connector_fn(move |settings, components| {
         let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
         connector.set_connector_settings(settings.cloned());
@@ -46,7 +48,7 @@ pub async fn operator_config(
         }
     };
     let Some(profile) = profile else { return Ok(loader().load().await) };
-    // The SDK's chain would let AWS_ACCESS_KEY_ID outrank the profile, and so choose another account.
+    // The SDK's chain would prefer AWS_ACCESS_KEY_ID to the profile, and so might use another account.
     let found = loader().profile_name(profile).load().await;
     let providers = ProviderConfig::without_region()
         .with_http_client(client.clone())

@@ -1,9 +1,10 @@
-//! Keeps all invocations together to a share of what each API allows in any minute.
+//! Limits undrift's calls, over all invocations, to a share of what each API allows in any minute.
 //!
-//! One table item holds, for each rate bucket, the time up to which its share is spoken for. A
-//! sweep reserves a block of calls, makes them when the block begins, and rests until it ends. The
-//! rest of the minute's allowance is for events, which make their first few calls on credit and do
-//! not wait for a block to begin.
+//! AWS throttles with token buckets. For each bucket, one item in the table holds the time up to which
+//! undrift's share is reserved. A sweep reserves a block of calls, makes them when the block begins, and
+//! waits until it ends. The rest of the minute's allowance is for events. An invocation for events makes its
+//! first few calls on credit, which means that it reserves them afterwards, and it does not wait for a block
+//! to begin.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -19,21 +20,22 @@ use crate::model::Settings;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Pace {
-    /// Someone's change is waiting to be undone.
+    /// Handling an event. Drift may be waiting to be corrected, so calls go out as soon as possible.
     Urgent,
-    /// A sweep, which waits until all that was reserved before it has had its time.
+    /// A sweep, which waits until all earlier reservations have ended.
     Patient,
-    /// The CLI, which keeps to the share by itself and needs no right to write the table.
+    /// The CLI, which paces itself in memory and so needs no permission to write to the table.
     Alone,
 }
 
-/// The event queue's `MaximumConcurrency`: so many invocations can be using their credit at once.
+/// The event queue's `MaximumConcurrency`, which is how many invocations can be using their credit at once.
 pub const POLLERS: f64 = 5.0;
 
-/// A reserved call that is this late is given up, or an idle spell would end in a burst.
+/// A reserved call that is this late expires. Otherwise the unused calls of an idle period would go out in a
+/// burst.
 const LAPSE: Duration = Duration::from_millis(500);
 
-/// How long the table is left alone after it failed to answer.
+/// How long pacing stays in memory after a call to the table fails.
 const OUTAGE: Duration = Duration::from_secs(30);
 
 pub(super) struct Pacer {
@@ -44,30 +46,31 @@ pub(super) struct Pacer {
     outage_ends: Cell<Timestamp>,
 }
 
+/// This process's pacing state for one of AWS's token buckets.
 struct Account {
     /// The time between calls at undrift's steady rate.
     spacing: Duration,
-    /// The calls that an invocation for events may make without asking the table.
+    /// How many calls an invocation for events may make before it reserves any in the table.
     credit: u32,
-    /// How far a call may run ahead of the time that was reserved for it.
+    /// How much earlier than its reserved time a call may be made.
     lead: Duration,
-    /// The same for the CLI: the share of AWS's bucket.
+    /// The CLI's equivalent of `lead`. It allows a burst of undrift's share of the bucket's size.
     depth: Duration,
-    /// Calls made and not yet paid for.
-    owed: Cell<u32>,
-    /// Set once the credit has run out, until the invocation settles.
+    /// The calls made on credit and not yet reserved.
+    unreserved: Cell<u32>,
+    /// Set once the credit has run out, until [`Aws::settle`] is called.
     overdrawn: Cell<bool>,
-    /// Each call that waits to be admitted holds a clone.
+    /// Counts the calls that are waiting to be admitted. Each holds a clone.
     waiters: Rc<()>,
     block: Mutex<Block>,
 }
 
-/// The calls that were reserved last.
+/// The most recent reservation of calls.
 #[derive(Default)]
 struct Block {
     begins: Timestamp,
     ends: Timestamp,
-    /// The times of those not yet made.
+    /// The reserved times of the calls that have not been made yet.
     slots: VecDeque<Timestamp>,
 }
 
@@ -79,7 +82,7 @@ impl Item for Budget {
 }
 
 impl Budget {
-    /// How much of a bucket's time to come is spoken for.
+    /// Returns how far into the future the bucket is already reserved.
     fn backlog(&self, bucket: &str, now: Timestamp) -> Duration {
         self.0
             .get(bucket)
@@ -87,7 +90,7 @@ impl Budget {
             .unwrap_or_default()
     }
 
-    /// Speaks for `length` more of a bucket's time, and says when that begins.
+    /// Reserves `length` more of the bucket's time, and returns when that reservation begins.
     fn take(&mut self, bucket: &str, length: Duration, now: Timestamp) -> Timestamp {
         let free_from = self.0.entry(bucket.into()).or_insert(now);
         let start = now.max(*free_from);
@@ -96,7 +99,8 @@ impl Budget {
     }
 }
 
-/// A call's bucket, with AWS's size for it and refill a second.
+/// Returns the name of a call's token bucket, with AWS's bucket size and refill rate per second. Returns
+/// `None` for a call that undrift does not pace.
 fn bucket(api: Api, eks_rate: u32) -> Option<(&'static str, u32, u32)> {
     let (size, refill) = match (api.service(), api) {
         ("eks", _) => return Some(("eks", eks_rate, eks_rate)),
@@ -129,31 +133,34 @@ impl Pacer {
         Some((name, &self.accounts[name]))
     }
 
-    /// AWS's bucket is empty, so others are using it: all invocations give up a second of the share.
+    /// Makes all invocations give up one second of the share. Call it after throttling, which shows that
+    /// other callers have emptied AWS's bucket.
     pub fn back_off(&self, api: Api) {
         if let Some((_, account)) = self.account(api) {
-            account.owed.set(account.owed.get() + account.calls_a_second());
+            account.unreserved.set(account.unreserved.get() + account.calls_a_second());
         }
     }
 }
 
 impl Account {
-    /// Divides a minute's allowance of a bucket of this size and refill.
+    /// Divides undrift's share of a minute's calls into a burst and a steady rate, for a bucket with this
+    /// size and refill rate.
     fn new(size: f64, refill: f64, share: f64) -> Self {
         let allowance = share * (size + 60.0 * refill);
         // SSM's and EKS's buckets hold only a second of calls, and a share of that is too few for events.
         let burst = (allowance / 10.0).clamp(share * size, size);
         let spacing = Duration::from_secs(60).div_f64(allowance - burst);
-        // By default that is four reads: one instance with every attribute declared.
+        // With the default share that is four reads, enough for one instance with every attribute declared.
         let credit = (burst / 8.0).floor();
-        // A minute can have a call at each of its ends, and those that were reserved for just before it.
+        // Leave room for a call at each end of a minute, and for calls reserved just before it that are made
+        // late.
         let lead = spacing.mul_f64((burst - credit * POLLERS - 1.0).max(0.0)).saturating_sub(LAPSE);
         Self {
             spacing,
             credit: credit as u32,
             lead,
             depth: spacing.mul_f64((share * size - 1.0).max(0.0)),
-            owed: Cell::new(0),
+            unreserved: Cell::new(0),
             overdrawn: Cell::new(false),
             waiters: Rc::default(),
             block: Mutex::default(),
@@ -166,10 +173,11 @@ impl Account {
 
     fn block_size(&self, pace: Pace, backlog: Duration) -> u32 {
         match pace {
-            // What an event reserves and does not use is lost to the sweep.
+            // Keep it small: calls that an event reserves and does not make are lost to the sweep.
             Pace::Urgent => self.credit.max(1),
-            // Each block is a write to the table. It grows only while the backlog is within the lead,
-            // and only where events have credit, so that no event's first call waits for it.
+            // Each block costs a write to the table, so larger blocks are cheaper. A block exceeds one second
+            // of calls only while the backlog is within the lead and events have credit, so that it never
+            // delays an event's first call.
             Pace::Patient => {
                 let room = self.lead.saturating_sub(backlog).div_duration_f64(self.spacing) as u32;
                 let waiting = Rc::strong_count(&self.waiters) as u32 - 1;
@@ -181,30 +189,32 @@ impl Account {
 }
 
 impl Aws {
-    /// How many calls of `api` the share allows in `time`, over all invocations.
+    /// Returns how many calls of `api` the share allows in `time`, over all invocations.
     pub fn calls_in(&self, api: Api, time: Duration) -> usize {
         let account = self.shared.pacer.account(api);
         account.map_or(usize::MAX, |(_, account)| time.div_duration_f64(account.spacing) as usize)
     }
 
-    /// Returns when `api` may be called.
+    /// Waits until `api` may be called. Fails if that would be after the deadline.
     pub(super) async fn admit(&self, api: Api) -> Result<(), Failure> {
         let Some((name, account)) = self.shared.pacer.account(api) else { return Ok(()) };
-        if self.pace == Pace::Urgent && !account.overdrawn.get() && account.owed.get() < account.credit {
-            account.owed.set(account.owed.get() + 1);
+        if self.pace == Pace::Urgent && !account.overdrawn.get() && account.unreserved.get() < account.credit
+        {
+            account.unreserved.set(account.unreserved.get() + 1);
             return Ok(());
         }
         account.overdrawn.set(true);
 
         let _waiting = account.waiters.clone();
-        // Held through the wait, so that a shard never has more than one block ahead of an event.
+        // The lock is held while waiting, so that a shard never has more than one block reserved ahead of an
+        // event.
         let mut block = account.block.lock().await;
         let now = self.now();
         block.slots.retain(|&slot| slot > now - LAPSE);
         let rested = if self.pace == Pace::Patient { block.ends.max(now) } else { now };
         if block.slots.is_empty() && rested < self.deadline {
             self.sleep_until(rested).await;
-            // Boxed because paying is itself a call.
+            // Boxed because it is recursive: reserving makes a call to the table.
             *block = Box::pin(self.reserve(name, account)).await;
         }
         let begins = block.begins;
@@ -218,9 +228,9 @@ impl Aws {
         Ok(())
     }
 
-    /// Pays what is owed to the bucket, and takes a block after it.
+    /// Reserves the calls already made on credit, and a new block after them.
     async fn reserve(&self, bucket: &str, account: &Account) -> Block {
-        let (spacing, debt) = (account.spacing, account.spacing * account.owed.take());
+        let (spacing, debt) = (account.spacing, account.spacing * account.unreserved.take());
         self.pay(|budget, now| {
             let size = account.block_size(self.pace, budget.backlog(bucket, now) + debt);
             let begins = budget.take(bucket, debt + spacing * size, now) + debt;
@@ -230,16 +240,17 @@ impl Aws {
         .await
     }
 
-    /// Pays for the calls made on credit, then waits out any excess. The wait holds one of the
-    /// queue's few pollers, which is what slows a storm of events to the share.
+    /// Reserves the calls made on credit, then waits if they exceeded the share. The wait occupies one of the
+    /// queue's few pollers, which is what slows a burst of events to the share.
     pub async fn settle(&self) {
         let accounts = &self.shared.pacer.accounts;
         accounts.values().for_each(|account| account.overdrawn.set(false));
-        let in_debt = accounts.iter().filter(|(_, account)| account.owed.get() > 0);
-        let debts = Vec::from_iter(in_debt.map(|(bucket, account)| (bucket, account, account.owed.take())));
+        let in_debt = accounts.iter().filter(|(_, account)| account.unreserved.get() > 0);
+        let debts =
+            Vec::from_iter(in_debt.map(|(bucket, account)| (bucket, account, account.unreserved.take())));
         let repay = |budget: &mut Budget, now| {
-            let last_calls = debts.iter().map(|&(bucket, Account { spacing, lead, .. }, owed)| {
-                budget.take(bucket, *spacing * owed, now) + *spacing * (owed - 1) - *lead
+            let last_calls = debts.iter().map(|&(bucket, Account { spacing, lead, .. }, unreserved)| {
+                budget.take(bucket, *spacing * unreserved, now) + *spacing * (unreserved - 1) - *lead
             });
             last_calls.max()
         };
@@ -248,7 +259,8 @@ impl Aws {
         }
     }
 
-    /// Has `take` draw on the budget, which it may have to do more than once.
+    /// Applies `take` to the shared budget, or to the local one for the CLI and while the table is down.
+    /// `take` runs again if another invocation changed the budget first.
     async fn pay<R>(&self, take: impl Fn(&mut Budget, Timestamp) -> R) -> R {
         let pacer = &self.shared.pacer;
         let take = |budget: &mut Budget| take(budget, self.now());
@@ -256,7 +268,7 @@ impl Aws {
             let mut budget = pacer.shared.lock().await;
             match Hub(self.clone()).update(&Key::lone("budget"), &mut budget, take).await {
                 Ok(taken) => return taken,
-                // The table is not at fault, and the next invocation must not do without it.
+                // Running out of time is no outage of the table, so the next invocation should still use it.
                 Err(failure) if failure.fault == Fault::OutOfTime || self.time_left().is_zero() => {}
                 Err(_) => pacer.outage_ends.set(self.now() + OUTAGE),
             }

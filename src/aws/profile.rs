@@ -1,4 +1,4 @@
-//! What the SDK does not tell of a profile: its `ca_bundle`, and how its user signs in.
+//! Reads what the SDK does not expose about a profile: its `ca_bundle`, and how its user signs in.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -13,12 +13,12 @@ use futures_util::FutureExt;
 pub struct Profile {
     pub name: String,
     pub ca_bundle: Option<PathBuf>,
-    /// `None` if the profile does not exist or has no source of credentials that we know.
+    /// `None` if the profile does not exist, or has no source of credentials that undrift recognises.
     pub sign_in: Option<SignIn>,
 }
 
-/// Where a profile's credentials come from. Each name is of the profile that has the setting, which may
-/// be a `source_profile`.
+/// Where a profile's credentials come from. Each string names the profile that has the setting, which may be
+/// a `source_profile`.
 pub enum SignIn {
     /// A role with `mfa_serial`. The SDK ignores that setting, and so never asks for a code.
     Mfa,
@@ -29,7 +29,8 @@ pub enum SignIn {
 }
 
 impl Profile {
-    /// Reads the files that `variables` lead to. A file that is missing counts as empty.
+    /// Reads the AWS config and credentials files that the environment `variables` point to. A missing file
+    /// counts as empty.
     pub fn read(given: Option<&str>, variables: &BTreeMap<String, String>) -> Result<Self> {
         let environment = Env::from(variables.clone().into_iter().collect::<HashMap<_, _>>());
         let given = given.map(|name| name.to_owned().into());

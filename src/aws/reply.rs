@@ -1,4 +1,4 @@
-//! Replies that lack what the API always sends.
+//! Detects responses that lack a member which the API always sends.
 
 use super::{Api, Failure, Fault};
 

@@ -10,14 +10,14 @@ use super::{Api, Failure, Hub};
 pub struct Notification {
     pub subject: String,
     pub body: String,
-    /// For filter policies. A JSON array goes as a `String.Array`.
+    /// The message attributes, for subscription filter policies. A JSON array is sent as a `String.Array`.
     pub attributes: Vec<(&'static str, serde_json::Value)>,
 }
 
 impl Hub {
     pub async fn publish(&self, topic: &str, notification: &Notification) -> Result<(), Failure> {
         let sns = self.0.shared.sns.get_or_init(|| Client::new(&self.0.shared.config));
-        // SNS takes fewer than 100 printable ASCII characters.
+        // SNS requires a subject of fewer than 100 printable ASCII characters.
         let plain = |c: char| if c.is_ascii_graphic() || c == ' ' { c } else { '?' };
         let subject = String::from_iter(notification.subject.chars().map(plain).take(99));
         let mut request = sns.publish().topic_arn(topic).subject(subject).message(&notification.body);

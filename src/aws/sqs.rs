@@ -8,7 +8,7 @@ use aws_sdk_sqs::types::SendMessageBatchRequestEntry;
 use super::reply::required;
 use super::{Api, Failure, Fault, Hub};
 
-/// SQS delays a message for no longer.
+/// The longest delay that SQS allows, in seconds.
 const LONGEST_DELAY: u64 = 900;
 
 impl Hub {
@@ -16,9 +16,9 @@ impl Hub {
         self.0.shared.sqs.get_or_init(|| Client::new(&self.0.shared.config))
     }
 
-    /// Sends each body with its delay. After a failure, some may have gone.
+    /// Sends each body with its delay. If it fails, some messages may still have been sent.
     pub async fn send(&self, queue: &str, messages: &[(String, Duration)]) -> Result<(), Failure> {
-        // Ten to a batch, and a batch as a whole must fit the size of one message.
+        // A batch holds at most ten messages, and their total size must be within the limit for one message.
         let largest = messages.iter().map(|(body, _)| body.len()).max().unwrap_or(1);
         for batch in messages.chunks((250_000 / largest).clamp(1, 10)) {
             let entries = batch.iter().enumerate().map(|(index, (body, delay))| {
@@ -41,7 +41,7 @@ impl Hub {
         Ok(())
     }
 
-    /// Has a received message delivered again after `delay`.
+    /// Makes SQS deliver a received message again after `delay`.
     pub async fn redeliver(&self, queue: &str, receipt: &str, delay: Duration) -> Result<(), Failure> {
         let request = self
             .sqs()

@@ -8,7 +8,7 @@ use super::failure::found;
 use super::reply::required;
 use super::{Api, Failure, Fault, Hub, Page};
 
-/// The most that either call takes or gives at once.
+/// The most parameters that GetParameters accepts, and that GetParametersByPath returns, in one call.
 const PAGE: usize = 10;
 
 /// Not `Debug`: the text may hold user data.
@@ -38,7 +38,7 @@ pub struct Undecrypted {
 }
 
 impl Undecrypted {
-    /// Says why the document counts as broken, and what to do.
+    /// Returns why the document cannot be read, and what to do about it.
     pub fn message(&self) -> String {
         let key = self.key.as_ref().map_or("a key".into(), |key| format!("the key {key}"));
         format!(
@@ -71,12 +71,14 @@ fn all_decrypted(read: Vec<Read>) -> Result<Vec<Parameter>, Failure> {
     read.into_iter().map(|read| read.map_err(name_it)).collect()
 }
 
-/// A parameter that one read shows and the next does not may be new, so it is not taken for absent.
+/// The failure for a parameter that one read returns and the next does not. It may be new, so it must not
+/// count as absent.
 fn changed_meanwhile(name: &str) -> Failure {
     Failure::new(Api::GetParameters, Fault::NotYet, format!("{name} changed while it was read"))
 }
 
-/// Parameter Store passes on KMS's refusals under many codes: of a key that is denied, disabled or deleted.
+/// Whether the failure may be due to a KMS key that is denied, disabled or deleted. Parameter Store reports
+/// those under many error codes.
 fn may_be_about_a_key(failure: &Failure) -> bool {
     matches!(failure.fault, Fault::Denied | Fault::Refused | Fault::NotFound)
 }
@@ -86,12 +88,12 @@ impl Hub {
         self.0.shared.ssm.get_or_init(|| Client::new(&self.0.shared.config))
     }
 
-    /// Those of `names` that exist. A name may end in `:VERSION`.
+    /// Returns the parameters among `names` that exist. A name may end in `:VERSION`.
     pub async fn parameters(&self, names: &[String]) -> Result<Vec<Parameter>, Failure> {
         all_decrypted(self.each_parameter(names).await?)
     }
 
-    /// As [`Self::parameters`], but a parameter that cannot be decrypted fails alone.
+    /// As [`Self::parameters`], but a parameter that cannot be decrypted does not fail the others.
     pub async fn each_parameter(&self, names: &[String]) -> Result<Vec<Read>, Failure> {
         stream::iter(names.chunks(PAGE)).map(|names| self.read_batch(names)).buffered(4).try_concat().await
     }
@@ -108,7 +110,7 @@ impl Hub {
             Err(failure) if may_be_about_a_key(&failure) => failure,
             result => return Ok(result?.into_iter().map(Ok).collect()),
         };
-        // One key fails the whole call, so each SecureString is asked for alone.
+        // One unusable KMS key fails the whole call, so read each SecureString separately.
         let found = get(names.to_vec(), false).await?;
         if !found.iter().any(|parameter| parameter.secure) {
             return Err(refusal);
@@ -139,13 +141,13 @@ impl Hub {
         all_decrypted(self.each_parameter_under(path).await?)
     }
 
-    /// As [`Self::parameters_under`], but a parameter that cannot be decrypted fails alone.
+    /// As [`Self::parameters_under`], but a parameter that cannot be decrypted does not fail the others.
     pub async fn each_parameter_under(&self, path: &str) -> Result<Vec<Read>, Failure> {
         Page::all(async |token| self.parameter_page(path, token).await).await
     }
 
-    /// Lists without decryption, since one key would fail the whole listing, and then reads the
-    /// page's SecureStrings by name.
+    /// Returns one page of the parameters under `path`. It lists without decryption, because one unusable KMS
+    /// key would fail the whole listing, and then reads the page's SecureStrings by name.
     pub async fn parameter_page(&self, path: &str, token: Option<String>) -> Result<Page<Read>, Failure> {
         let api = Api::GetParametersByPath;
         let request = self
@@ -167,7 +169,8 @@ impl Hub {
         Ok(Page::new(read, output.next_token))
     }
 
-    /// A write that names no key moves a SecureString to the default one, so its key is looked up.
+    /// Returns how the parameter is stored, so that an overwrite can keep that. PutParameter with no KeyId
+    /// would move a SecureString to the default key.
     pub async fn sealing(&self, parameter: &Parameter) -> Result<Sealing, Failure> {
         if !parameter.secure {
             return Ok(Sealing::Plain);
@@ -205,7 +208,7 @@ impl Hub {
             Sealing::Secure(key) => request.r#type(ParameterType::SecureString).set_key_id(key.clone()),
         };
         match self.0.call(Api::PutParameter, || request.clone().send()).await {
-            // It may be ours, from an attempt whose reply was lost.
+            // An earlier attempt may have created the parameter and lost its response.
             Err(failure) if failure.fault == Fault::Exists => {
                 let stored = self.parameters(&[name.into()]).await?;
                 stored.iter().find(|stored| stored.text == text).map(|stored| stored.version).ok_or(failure)

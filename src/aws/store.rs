@@ -1,4 +1,5 @@
-//! Versioned items that change by compare-and-swap, in the table or, with none, in memory.
+//! Versioned items that are changed by compare-and-swap. They are stored in the DynamoDB table, or in memory
+//! if there is none.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,7 +25,7 @@ impl Key {
         Self { pk: pk.into(), sk: sk.into() }
     }
 
-    /// The key of an item that has a partition to itself.
+    /// Returns the key of an item that is alone in its partition.
     pub fn lone(pk: impl Into<String>) -> Self {
         Self::new(pk, "-")
     }
@@ -72,7 +73,8 @@ impl Rows {
         stored::<T>(self.0.get(key)).err()
     }
 
-    /// As [`Self::get`], with `stand_in` for an item that cannot be read. Changing it replaces that item.
+    /// As [`Self::get`], but returns `stand_in`'s value if the item cannot be parsed. Saving a change to that
+    /// value overwrites the item.
     pub fn get_or<T: Item>(&self, key: &Key, stand_in: impl FnOnce(Unreadable) -> T) -> Stored<T> {
         let row = self.0.get(key);
         let revision = row.map(|row| row.revision.clone());
@@ -85,7 +87,8 @@ fn stored<T: Item>(row: Option<&Row>) -> Result<Stored<T>, Unreadable> {
     Ok(Stored { data: decode(row)?, revision: Some(row.revision.clone()) })
 }
 
-/// An item that cannot be read is never taken for an empty one: it may be a pause or an owed start.
+/// Parses a row. An unreadable item is an error and never counts as empty, because it may record a pause, or
+/// an instance that undrift has stopped and not yet started.
 fn decode<T: DeserializeOwned>(row: &Row) -> Result<T, Unreadable> {
     let data = match row.version {
         VERSION => serde_json::from_str(&row.data).map_err(|error| error.to_string()),
@@ -95,7 +98,7 @@ fn decode<T: DeserializeOwned>(row: &Row) -> Result<T, Unreadable> {
 }
 
 impl Hub {
-    /// Whether what is stored outlives this process, and is seen by others.
+    /// Whether items are stored in DynamoDB, where they outlive this process and other processes see them.
     pub fn has_table(&self) -> bool {
         self.0.shared.table.is_some()
     }
@@ -114,8 +117,8 @@ impl Hub {
         self.read(vec![key.clone()]).await?.get(key)
     }
 
-    /// Writes `data` if the item is still as `seen`, and says whether it did. Either way `seen`
-    /// ends up current.
+    /// Writes `data` if the item has not changed since `seen`, and returns whether it wrote. Either way,
+    /// `seen` is updated to the current item.
     pub async fn swap<T: Item>(&self, key: &Key, seen: &mut Stored<T>, data: T) -> Result<bool, Failure> {
         let row = self.row(key, &data, T::KEPT_DAYS);
         let revision = Some(row.revision.clone());
@@ -131,8 +134,8 @@ impl Hub {
         Ok(swapped.is_ok())
     }
 
-    /// Applies `change` to the item, again if another writer got in first. A change that leaves
-    /// `seen` as it is makes no call.
+    /// Applies `change` to the item and saves it, starting again if another writer changed it first. Makes no
+    /// call if `change` leaves `seen` as it is.
     pub async fn update<T: Item, R>(
         &self,
         key: &Key,
@@ -149,7 +152,11 @@ impl Hub {
                 self.0.dither(Duration::from_millis(10 * attempt)).await;
             }
         }
-        Err(Failure::new(Api::PutItem, Fault::NotYet, format!("too many writers want the item {}", key.pk)))
+        Err(Failure::new(
+            Api::PutItem,
+            Fault::NotYet,
+            format!("too many other writers kept changing the item {}", key.pk),
+        ))
     }
 
     /// Adds an item to a partition that is read as a list. With no table it is dropped.
@@ -158,7 +165,8 @@ impl Hub {
         self.put_row(table, &self.row(key, data, kept_days)).await
     }
 
-    /// The same for many, in fewer calls. It needs a right that the CLI's user may lack.
+    /// As [`Self::append`] for many items, in fewer calls. It needs `dynamodb:BatchWriteItem`, which the
+    /// CLI's user may lack.
     pub async fn append_all(
         &self,
         items: &BTreeMap<Key, impl Serialize>,
@@ -176,8 +184,8 @@ impl Hub {
         self.delete_row(table, key).await
     }
 
-    /// A page of the partition's items whose sort keys lie in `range`, in their order. Items that
-    /// cannot be read are passed over, and do not count towards `limit`.
+    /// Returns a page of the partition's items whose sort keys are in `range`, in key order. Unreadable items
+    /// are skipped, and do not count towards `limit`.
     pub async fn list<T: DeserializeOwned>(
         &self,
         pk: &str,
@@ -207,7 +215,7 @@ impl Hub {
     ) -> Result<Page<Result<(Key, T), Unreadable>>, Failure> {
         let Some(table) = &self.0.shared.table else { return Ok(Page::new(Vec::new(), None)) };
         let page = self.query_rows(table, pk, range, limit, after).await?;
-        // DynamoDB takes days to delete what has expired.
+        // DynamoDB's TTL can take days to delete an expired item.
         let current = page.items.iter().filter(|row| row.expires > self.0.now().as_second());
         Ok(Page::new(current.map(|row| Ok((row.key.clone(), decode(row)?))).collect(), page.next))
     }

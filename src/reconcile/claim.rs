@@ -42,7 +42,9 @@ pub async fn claim(cx: &Context<'_>, guarded: Vec<Guarded>) -> Vec<Cleared> {
             if let Err(failure) = &result {
                 // Without the count, not even a protection is written.
                 check.faults.push(failure.fault);
-                let message = format!("it waits for undrift's table, which counts corrections: {failure}");
+                let message = format!(
+                    "undrift cannot reach its DynamoDB table to count this correction against MaxChangesPerSweep: {failure}"
+                );
                 check.plan.hold_all(Reason::LedgerUnavailable, message);
             } else {
                 let message = format!(

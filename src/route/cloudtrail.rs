@@ -1,4 +1,4 @@
-//! A CloudTrail record: who called, and which service's parser finds what was touched.
+//! Reads the caller from a CloudTrail record, and passes the record to its service's parser.
 
 use serde_json::Value;
 
@@ -12,9 +12,10 @@ pub struct Call<'a> {
     pub cause: Cause,
 }
 
-/// `envelope` fills in what old records lack.
+/// Returns the record's targets. `envelope` is the EventBridge event's metadata, used for fields that old
+/// records lack.
 pub fn route(record: &Value, envelope: Cause) -> Routed {
-    // A dry run is recorded as the error DryRunOperation.
+    // A failed call changed nothing. That includes a dry run, which is recorded as the error DryRunOperation.
     if record["errorCode"].is_string() {
         return Ok(Vec::new());
     }
@@ -32,7 +33,7 @@ pub fn route(record: &Value, envelope: Cause) -> Routed {
                 .or_else(|| text(&caller["accountId"])),
             region: text(&record["awsRegion"]).or(envelope.region),
             actor: ["arn", "invokedBy", "principalId"].iter().find_map(|key| text(&caller[key])),
-            // A federated user's session has an issuer too, but that is a user.
+            // A federated user's session also has an issuer, but that issuer is an IAM user and not a role.
             role: text(&issuer["arn"]).filter(|arn| arn.contains(":role/")),
         },
     };

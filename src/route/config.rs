@@ -1,4 +1,5 @@
-//! Messages of AWS Config, which are the same through EventBridge, SNS and a rule's invocation.
+//! Parses AWS Config messages. They have the same format through EventBridge, SNS and a Config rule's
+//! invocation.
 
 use serde_json::Value;
 
@@ -6,7 +7,8 @@ use super::{RouteError, Routed, embedded, resource, sweep, text, trigger};
 use crate::model::{Arn, Cause};
 
 pub fn route(message: &Value, envelope: Cause) -> Routed {
-    // Only the item itself is read: its relationships name other resources.
+    // Read only the configuration item itself. Its `relationships` name other resources, which did not
+    // change.
     let item = match message["messageType"].as_str() {
         Some("ConfigurationItemChangeNotification") => &message["configurationItem"],
         Some("OversizedConfigurationItemChangeNotification") => &message["configurationItemSummary"],

@@ -1,8 +1,8 @@
-//! Calls of EC2.
+//! Finds the targets in CloudTrail records of EC2 calls.
 //!
-//! Its records come in two dialects: camelCase with `items` arrays, and PascalCase inside a
-//! `<Call>Request` wrapper, where a list of one is a bare `item`. Ids are therefore found by their
-//! key, at any depth. A caller cannot plant such a key, since tags are recorded as `key` and `value`.
+//! These records have two formats: camelCase with `items` arrays, and PascalCase inside a `<Call>Request`
+//! wrapper, where a list of one is a bare `item`. Ids are therefore found by their key, at any depth. A
+//! caller cannot inject such a key with a tag, because tags are recorded as `key` and `value`.
 
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use super::cloudtrail::Call;
 use super::{RouteError, Routed, resource, sweep, trigger};
 use crate::model::Target;
 
-/// A key under which ids are recorded, and what they must be.
+/// A JSON key under which ids are recorded, and the parser for those ids.
 type Place = (&'static str, fn(&str) -> Option<Target>);
 
 const INSTANCE: Place = ("instanceId", resource::instance);
@@ -35,7 +35,7 @@ pub fn route(call: &Call) -> Routed {
             first_of(call, &[INSTANCE, ("associationId", resource::association)])
         }
         "ModifyNetworkInterfaceAttribute" => first_of(call, &[("networkInterfaceId", resource::interface)]),
-        // A fleet can launch nothing, or launch later, and still succeed.
+        // CreateFleet can succeed without launching anything, or launch its instances later.
         "CreateFleet" if ids(call, "instanceIds").is_empty() && call.response.get("omitted").is_none() => {
             Ok(Vec::new())
         }
@@ -45,9 +45,11 @@ pub fn route(call: &Call) -> Routed {
     }
 }
 
-/// The ids in the first of `places` that has any. CloudTrail puts a stub in place of a request or
-/// response of over 100 KB, and then only a sweep can find what changed. A malformed id is
-/// skipped, unless there is no other.
+/// Returns the targets under the first of `places` that has any ids. Malformed ids are skipped, and it is an
+/// error if all are malformed.
+///
+/// With no ids at all it returns a sweep. CloudTrail omits a request or response of over 100 KB, and then
+/// only a sweep can find what changed.
 fn first_of(call: &Call, places: &[Place]) -> Routed {
     for &(key, parse) in places {
         let ids = ids(call, key);
@@ -64,7 +66,7 @@ fn tags(call: &Call) -> Routed {
     if ids.is_empty() {
         return sweep(&call.cause);
     }
-    // Volumes, groups and all else in EC2 are tagged by the same calls.
+    // The same calls tag volumes, security groups and every other EC2 resource, so keep only the instances.
     Ok(ids.into_iter().filter_map(resource::instance).map(|target| trigger(target, &call.cause)).collect())
 }
 

@@ -1,4 +1,4 @@
-//! Calls of EKS.
+//! Finds the targets in CloudTrail records of EKS calls.
 
 use std::borrow::Cow;
 
@@ -32,14 +32,14 @@ fn cluster_or_entry(call: &Call) -> Routed {
         return sweep(&call.cause);
     };
     let cluster = resource::cluster(name).ok_or(RouteError::BadField("cluster name"))?;
-    // Without a principal that is a role or a user, the whole cluster is looked at.
+    // If the record names no valid role or user, check the whole cluster.
     let principal = parts.iter().find_map(|part| arn(&part["principalArn"]));
     let entry = principal.and_then(|principal| format!("{cluster}/{principal}").parse().ok());
     Ok(vec![trigger(entry.unwrap_or(cluster), &call.cause)])
 }
 
-/// An ARN that travelled in the URL is recorded percent-encoded. One from the body is plain, and is
-/// left alone, since an IAM path may hold a `%`.
+/// Returns an ARN from a record. CloudTrail percent-encodes an ARN that was part of the URL. One from the
+/// request body is not decoded, because an IAM path may contain a `%`.
 fn arn(value: &Value) -> Option<Cow<'_, str>> {
     let text = value.as_str()?;
     Some(if text.starts_with("arn:") { text.into() } else { percent_decode_str(text).decode_utf8_lossy() })

@@ -1,4 +1,4 @@
-//! EventBridge's envelope, and the events that exist only in it.
+//! Parses EventBridge's envelope, and the events that arrive only through EventBridge.
 
 use serde_json::Value;
 
@@ -33,7 +33,8 @@ fn resources(event: &Value, cause: &Cause) -> Routed {
     resource::tagged(arns.iter().filter_map(Value::as_str), "resources", cause)
 }
 
-/// The instance is named twice, and people paste samples from guides in which one of the two is mistyped.
+/// Takes the instance from `detail`, or else from `resources`. People test with sample events from guides, in
+/// which one of the two is mistyped.
 fn state_change(event: &Value, cause: &Cause) -> Routed {
     match event["detail"]["instance-id"].as_str().and_then(resource::instance) {
         Some(target) => Ok(vec![trigger(target, cause)]),
@@ -45,7 +46,8 @@ fn state_change(event: &Value, cause: &Cause) -> Routed {
 }
 
 fn parameter_change(detail: &Value, prefix: &str, cause: &Cause) -> Routed {
-    // Not the ARN, which has a slash before the name whether or not the name begins with one.
+    // Use the name and not the ARN. The ARN has a slash before the name even if the name does not start with
+    // one.
     let name = detail["name"].as_str().ok_or(RouteError::BadField("name"))?;
     let below = name.strip_prefix(prefix).and_then(|rest| rest.strip_prefix('/'));
     let was_refused = detail["exception"].is_string();
@@ -60,7 +62,7 @@ fn stack_resource(detail: &Value, cause: &Cause) -> Routed {
     if detail["resource-type"] != "AWS::EC2::Instance" {
         return Ok(Vec::new());
     }
-    // The first status of a creation comes before the instance has an id.
+    // The first event of a creation is sent before the instance has an id.
     let instance = detail["physical-resource-id"].as_str().and_then(resource::instance);
     Ok(instance.map(|target| trigger(target, cause)).into_iter().collect())
 }

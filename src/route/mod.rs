@@ -1,4 +1,4 @@
-//! From an event's payload to what it asks undrift to look at. No I/O.
+//! Finds the targets to check in an event's payload. No I/O.
 
 mod cloudtrail;
 mod config;
@@ -14,10 +14,11 @@ use serde_json::Value;
 
 use crate::model::{Cause, Target, Trigger};
 
-/// The longest real chain has three: an SQS batch, its record, and an SNS notification.
+/// How deeply an event may be wrapped. The deepest real case has three wrappers: an SQS batch, its record,
+/// and an SNS notification.
 const MAX_WRAPPERS: usize = 8;
 
-/// None of these quotes the payload, which can hold user data.
+/// Why an event could not be parsed. No message quotes the payload, which can contain user data.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum RouteError {
     #[error("the event is not a JSON object")]
@@ -32,10 +33,11 @@ pub enum RouteError {
 
 type Routed = Result<Vec<Trigger>, RouteError>;
 
-/// The targets that `payload` names, each once for each event in it. Documents are below `prefix`.
+/// Returns the targets that `payload` names, without duplicates within one event. `prefix` is the Parameter
+/// Store path of the documents.
 ///
-/// An unrelated event, a failed call and a dry run name none. A call whose record has lost its ids
-/// names the sweep.
+/// An unrelated event, a failed call and a dry run have no targets. A call whose CloudTrail record omits the
+/// ids returns [`Target::Sweep`].
 pub fn route(payload: &Value, prefix: &str) -> Result<Vec<Trigger>, RouteError> {
     unwrap(payload, prefix, 0)
 }
@@ -80,7 +82,8 @@ fn event(payload: &Value, prefix: &str) -> Routed {
     }
 }
 
-/// The JSON that a wrapper carries as a string. AWS's guides print it as an object, so that is read too.
+/// Parses the JSON that a wrapper carries as a string. AWS's guides show it as an object, so that is accepted
+/// too.
 fn embedded(holder: &Value, field: &'static str) -> Result<Value, RouteError> {
     match &holder[field] {
         Value::String(json) => serde_json::from_str(json)

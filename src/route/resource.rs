@@ -1,5 +1,5 @@
-//! From ids and ARNs to targets. Each goes through `Target`'s parser, and must come out as the kind
-//! that its place in the event promises: an instance id of "sweep" starts no sweep.
+//! Turns ids and ARNs into targets. Each is parsed as a `Target`, and must be of the kind that the event's
+//! field should hold. For example, an instance id of "sweep" does not start a sweep.
 
 use super::RouteError;
 use crate::model::{Arn, Cause, Target, Trigger};
@@ -20,9 +20,8 @@ pub fn cluster(name: &str) -> Option<Target> {
     format!("cluster/{name}").parse().ok().filter(|target| matches!(target, Target::Cluster(_)))
 }
 
-/// The instances and access entries among `arns`, which the event has in `field`. An ARN says where
-/// its resource is, and that outranks where the event came from. A malformed ARN is skipped, unless
-/// there is no other.
+/// Returns the instances and access entries among `arns`. The account and Region in an ARN override those of
+/// the event. Malformed ARNs are skipped. If all are malformed, the error names `field`.
 pub fn tagged<'a>(
     arns: impl IntoIterator<Item = &'a str>,
     field: &'static str,
@@ -38,7 +37,7 @@ pub fn tagged<'a>(
     if has_malformed && !has_sound { Err(RouteError::BadField(field)) } else { Ok(triggers) }
 }
 
-/// `None` for a malformed ARN, and `Some(None)` for that of another kind of resource.
+/// Returns `None` for a malformed ARN, and `Some(None)` for the ARN of another kind of resource.
 fn named_by(arn: &str, cause: &Cause) -> Option<Option<Trigger>> {
     let arn = Arn::parse(arn)?;
     let (target, only) = match (arn.service, arn.resource.split_once('/')) {

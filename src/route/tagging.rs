@@ -1,4 +1,4 @@
-//! Calls of the Resource Groups Tagging API.
+//! Finds the targets in CloudTrail records of the Resource Groups Tagging API.
 
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ pub fn route(call: &Call) -> Routed {
     let Some(arns) = call.request["resourceARNList"].as_array() else {
         return sweep(&call.cause);
     };
-    // The call succeeds even if it could tag none of them.
+    // The call succeeds even if it tagged nothing, and lists the failures in its response.
     let failed = &call.response["failedResourcesMap"];
     let tagged = arns.iter().filter_map(Value::as_str).filter(|arn| failed.get(arn).is_none());
     resource::tagged(tagged, "resourceARNList", &call.cause)

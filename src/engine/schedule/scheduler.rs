@@ -71,7 +71,7 @@ impl<'a> Scheduler<'a> {
             self.hand_on(check.request.clone(), Duration::ZERO);
         }
         if self.cx.caller == Caller::Direct && !self.cx.has_queue() {
-            let message = "time ran out, and there is no queue to hand it on to";
+            let message = "time ran out, and there is no queue through which to continue the work";
             for drift in check.plan.drifts.iter_mut().filter(|drift| drift.is_held(Reason::Busy)) {
                 drift.verdict = Verdict::Failed(Reason::Unavailable, message.into());
             }

@@ -31,7 +31,8 @@ pub async fn guard_deletion(
         return Ok(());
     };
     if !cx.hub.has_table() {
-        let message = "timing an undeclared entry's grace needs the stack's table";
+        let message =
+            "deleting an undeclared entry needs the stack's DynamoDB table, to time the grace period";
         plan.hold(|drift| drift.path.field == Field::State, Reason::NoTable, message);
     }
     prune(plan, since, 0, cx.now());
@@ -123,9 +124,10 @@ async fn other_admin(
             Err(failure) => (failure.to_string(), failure.is_transient()),
             Ok(PrincipalCreation::Unknown) if iam.is_local(arn) => ("IAM listed no roles".into(), false),
             // IAM cannot be asked about another account, so only a document can vouch for its principal.
-            Ok(PrincipalCreation::Unknown) if !is_declared_admin(arn) => {
-                ("it is of another account, and counts only if a document declares it an admin".into(), false)
-            }
+            Ok(PrincipalCreation::Unknown) if !is_declared_admin(arn) => (
+                "it is in another account, so it counts only if a document declares it an admin".into(),
+                false,
+            ),
             Ok(creation) if admin_since(&other, creation).is_some() => return Ok(OtherAdmin::Found),
             Ok(_) => continue,
         };

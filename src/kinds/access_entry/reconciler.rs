@@ -162,10 +162,10 @@ impl<'a> AccessEntries<'a> {
         let cleared = round.cleared.into_iter().map(|(check, _)| check.into_check());
         for mut check in cleared.chain(round.admin_removals.into_iter().map(|(check, _)| check.into_check()))
         {
-            if check
-                .plan
-                .hold_all(Reason::Busy, "another writer is at work on the cluster, and this follows it")
-            {
+            if check.plan.hold_all(
+                Reason::Busy,
+                "another undrift invocation is changing this cluster, so this change waits for it",
+            ) {
                 check.further.push((self.cx.now() + FRESH, check.request.clone()));
             }
             self.finish(check, None);

@@ -38,7 +38,7 @@ impl<'a> Preflight<'a> {
         let Err(failure) = self.hold_unsafe(check, instance, ledger).await else { return };
         check.faults.push(failure.fault);
         if !check.plan.rule(Drift::needs_stop, &verdict(&failure)) {
-            let warning = "undrift could not check that a stop would be safe, so do not rely on one";
+            let warning = "undrift could not check that a stop would be safe, so do not assume that it is";
             check.plan.warnings.push(format!("{warning}: {failure}"));
         }
     }
@@ -73,7 +73,7 @@ impl<'a> Preflight<'a> {
             return Ok(());
         }
         if !cx.hub.has_table() || cx.settings().queue_url.is_none() {
-            let message = "a restart needs the stack's table and queue, so that its start is never forgotten";
+            let message = "a restart needs the stack's table and queue, so that undrift can never leave the instance stopped";
             plan.hold(Drift::needs_stop, Reason::NoTable, message);
         }
         let is_restarting = restarts.journals.contains_key(&instance.id);

@@ -64,7 +64,7 @@ pub async fn advance(
         return poll(cx, check, if is_booting { BOOT_POLL } else { POLL });
     }
     restarts.admit(&mut check.plan, most);
-    let message = "another invocation may just have been at this instance";
+    let message = "another invocation may have just changed this instance";
     let is_held = check.plan.hold(Drift::needs_stop, Reason::Settling, message);
     check.needs_recheck |= is_held || step == Move::Close;
     if step == Move::Close && restarts.has_room(most) {
