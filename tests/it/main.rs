@@ -17,6 +17,7 @@ mod restarts;
 mod routing;
 mod sandbox;
 mod scale;
+mod seeded;
 mod shorthand;
 mod simulation;
 mod structure;

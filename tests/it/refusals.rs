@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use undrift::model::{Outcome, Reason, Report};
 use undrift::sandbox::{Call, Effect, Entry, Fault, Instance, policy_arn};
 
+use crate::seeded::{in_simulated_time, seeded};
 use crate::shorthand::*;
 use crate::world::World;
 
@@ -362,19 +362,6 @@ fn assert_others_corrected<T>(
         assert_eq!((change.outcome, change.reason), expected, "{}: {report:#?}", difference.path);
         assert_eq!((difference.is_corrected)(resource), expected.1.is_none(), "{}", difference.path);
     }
-}
-
-fn in_simulated_time(test: impl Future<Output = ()>) {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build()
-        .unwrap()
-        .block_on(test);
-}
-
-fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 proptest! {

@@ -2,12 +2,12 @@
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 use undrift::model::{Reason, Status};
 use undrift::sandbox::{
     CapacityReservation, Check, Effect, Fault, Health, Instance, Schedule, StartFailure, State,
 };
 
+use crate::seeded::{in_simulated_time, share_of_cases};
 use crate::shorthand::*;
 use crate::world::World;
 
@@ -400,21 +400,7 @@ impl Scenario {
 
 #[test]
 fn any_instance_with_any_declaration_ends_running_or_able_to_start() {
-    let cases = std::env::var("PROPTEST_CASES").map_or(160, |cases| cases.parse().unwrap());
-    let config = Config {
-        cases,
-        rng_seed: RngSeed::Fixed(6),
-        failure_persistence: None,
-        max_global_rejects: 4 * cases,
-        ..Config::default()
-    };
-    let written = std::cell::Cell::new(0);
-    let result = TestRunner::new(config).run(&scenarios(), |scenario| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        written.set(written.get() + u32::from(runtime.unwrap().block_on(Box::pin(scenario.run()))?));
-        Ok(())
-    });
-    result.unwrap();
+    let written = share_of_cases(160, scenarios(), |scenario| in_simulated_time(scenario.run()));
     // Holding everything would satisfy the property too.
-    assert!(written.get() > cases / 5, "only {} of {cases} instances were written", written.get());
+    assert!(written > 0.2, "only {written} of the instances were written");
 }

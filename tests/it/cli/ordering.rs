@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use proptest::array::uniform6;
+use proptest::sample::select;
 use undrift::declare::Documents;
 use undrift::model::Undeclared;
 use undrift::sandbox::{Cluster, Sandbox};
 
 use super::*;
+use crate::seeded::{in_simulated_time, share_of_cases};
 
 const OWN: &str = "instances/ID";
 const SPARE: &str = "instance: {disableApiTermination: false}";
@@ -95,38 +98,40 @@ fn listed(sandbox: &Sandbox) -> BTreeSet<String> {
     stored(sandbox).cluster("prod").unwrap().unwrap().principals().map(Into::into).collect()
 }
 
-#[tokio::test(start_paused = true)]
-async fn no_entry_is_undeclared_in_passing_however_entries_move_and_wherever_a_push_fails() {
-    const PLACES: [&str; 4] = ["clusters/prod/a", "clusters/prod/b", "clusters/prod/c", "shared/d"];
-    const ROLES: [&str; 6] = ["r1", "r2", "r3", "r4", "r5", "r6"];
-    let mut bridged = 0;
-    for seed in 0..30 {
-        let (desk, mut rng) = (Desk::new(), fastrand::Rng::with_seed(seed));
-        desk.sandbox.add_cluster(Cluster::new("prod"));
-        let mut deal = || {
-            let mut roles = BTreeMap::<_, Vec<_>>::new();
-            ROLES.into_iter().for_each(|role| roles.entry(PLACES[rng.usize(..4)]).or_default().push(role));
-            roles.into_iter().map(|(place, roles)| {
-                let selector = if place == "shared/d" { r#"{"match": {"clusters": ["p*"]}, "# } else { "{" };
-                (place, listing(&roles).replacen('{', selector, 1))
-            })
-        };
-        deal().for_each(|(place, text)| desk.declare(place, &text));
-        deal().for_each(|(place, text)| desk.write(&format!("{place}.json"), text));
-        desk.sandbox
-            .observe(move |sandbox, call| assert_eq!(listed(sandbox).len(), 6, "seed {seed}: {call}"));
-
-        desk.sandbox.inject(Fault::new(Effect::Deny).when(|call| call.write).nth(rng.usize(1..6)));
-        desk.run("push DIR --prune --yes").await;
-        desk.sandbox.clear_faults();
-        desk.run("push DIR --prune --yes").await.ends(Exit::Well);
-
-        assert_eq!(desk.sandbox.parameters().len(), desk.files("").len() + 1, "seed {seed}");
-        desk.run("push DIR --prune").await.says("Nothing to push");
-        bridged +=
-            usize::from(desk.sandbox.take_writes().iter().any(|call| call.to_string().contains("moving")));
+/// The documents that list six roles, given the place of each role's document.
+fn six_roles_in(places: [&str; 6]) -> impl Iterator<Item = (&str, String)> {
+    let mut roles = BTreeMap::<_, Vec<_>>::new();
+    for (place, role) in places.into_iter().zip(["r1", "r2", "r3", "r4", "r5", "r6"]) {
+        roles.entry(place).or_default().push(role);
     }
-    assert!(bridged >= 5, "only {bridged} seeds had documents swap entries");
+    roles.into_iter().map(|(place, roles)| {
+        let selector = if place == "shared/d" { r#"{"match": {"clusters": ["p*"]}, "# } else { "{" };
+        (place, listing(&roles).replacen('{', selector, 1))
+    })
+}
+
+#[test]
+fn no_entry_is_undeclared_in_passing_however_entries_move_and_wherever_a_push_fails() {
+    let places = || uniform6(select(&["clusters/prod/a", "clusters/prod/b", "clusters/prod/c", "shared/d"]));
+    let bridged = share_of_cases(30, (places(), places(), 1..6_usize), |(before, after, denied)| {
+        in_simulated_time(async {
+            let desk = Desk::new();
+            desk.sandbox.add_cluster(Cluster::new("prod"));
+            six_roles_in(before).for_each(|(place, text)| desk.declare(place, &text));
+            six_roles_in(after).for_each(|(place, text)| desk.write(&format!("{place}.json"), text));
+            desk.sandbox.observe(|sandbox, call| assert_eq!(listed(sandbox).len(), 6, "{call}"));
+
+            desk.sandbox.inject(Fault::new(Effect::Deny).when(|call| call.write).nth(denied));
+            desk.run("push DIR --prune --yes").await;
+            desk.sandbox.clear_faults();
+            desk.run("push DIR --prune --yes").await.ends(Exit::Well);
+
+            assert_eq!(desk.sandbox.parameters().len(), desk.files("").len() + 1);
+            desk.run("push DIR --prune").await.says("Nothing to push");
+            Ok(desk.sandbox.take_writes().iter().any(|call| call.to_string().contains("moving")))
+        })
+    });
+    assert!(bridged >= 5.0 / 30.0, "only {bridged} of the cases had documents swap entries");
 }
 
 #[tokio::test(start_paused = true)]
