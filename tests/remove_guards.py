@@ -72,6 +72,11 @@ GUARDS = {
         {"entry.filter(|_| check.plan.has_writes())": "entry.filter(|_| false)"},
         [HISTORIES],
     ),
+    "write-ahead": Removal(
+        "src/reconcile/write_ahead.rs",
+        {"cx.now() + PATIENCE), &items)": "cx.now() + PATIENCE), &[])"},
+        ["crashes::a_policy_swap", HISTORIES],
+    ),
     # Each shard then counts its own corrections.
     "shared-limit": Removal(
         "src/reconcile/claim.rs",

@@ -9,12 +9,13 @@ use aws_sdk_dynamodb::config::retry::RetryConfig;
 use aws_sdk_dynamodb::operation::put_item::PutItemError;
 use aws_sdk_dynamodb::types::AttributeValue::{self, N, S};
 use aws_sdk_dynamodb::types::{
-    KeysAndAttributes, PutRequest, ReturnValuesOnConditionCheckFailure, WriteRequest,
+    DeleteRequest, KeysAndAttributes, PutRequest, ReturnValuesOnConditionCheckFailure, WriteRequest,
 };
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 
 use super::reply::required;
 use super::{Api, Failure, Fault, Hub, Key, Page};
+use crate::batch::attempt_all;
 
 type Attributes = HashMap<String, AttributeValue>;
 
@@ -98,20 +99,31 @@ impl Hub {
 
     /// Writes the rows, whose keys must all differ. If one batch fails, the others are still sent.
     pub(super) async fn put_rows(&self, table: &str, rows: &[Row]) -> Result<(), Failure> {
-        let put = async |writes| {
-            let request = self.dynamodb().batch_write_item().request_items(table, writes);
-            let output = self.0.call(Api::BatchWriteItem, || request.clone().send()).await?;
-            Ok(of_table(output.unprocessed_items).flatten().collect())
-        };
         let write = |row: &Row| {
             let put = PutRequest::builder().set_item(Some(row.attributes())).build();
             WriteRequest::builder().put_request(put.expect("the item is set")).build()
         };
-        let batches = rows.chunks(25).map(|rows| rows.iter().map(write).collect());
-        join_all(batches.map(|writes| self.send_until_done(Api::BatchWriteItem, writes, put)))
-            .await
-            .into_iter()
-            .collect()
+        self.write_batches(table, rows.iter().map(write).collect()).await
+    }
+
+    pub(super) async fn delete_rows(&self, table: &str, keys: &[Key]) -> Result<(), Failure> {
+        let write = |key: &Key| {
+            let delete = DeleteRequest::builder().set_key(Some(key_attributes(key))).build();
+            WriteRequest::builder().delete_request(delete.expect("the key is set")).build()
+        };
+        self.write_batches(table, keys.iter().map(write).collect()).await
+    }
+
+    async fn write_batches(&self, table: &str, writes: Vec<WriteRequest>) -> Result<(), Failure> {
+        let send = async |writes| {
+            let request = self.dynamodb().batch_write_item().request_items(table, writes);
+            let output = self.0.call(Api::BatchWriteItem, || request.clone().send()).await?;
+            Ok(of_table(output.unprocessed_items).flatten().collect())
+        };
+        attempt_all(
+            writes.chunks(25).map(|batch| self.send_until_done(Api::BatchWriteItem, batch.to_vec(), send)),
+        )
+        .await
     }
 
     /// Repeats a batch call until nothing is left unprocessed. `send` returns the unprocessed items. Fails

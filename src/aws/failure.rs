@@ -20,6 +20,8 @@ pub struct Failure {
     pub fault: Fault,
     /// AWS's error code and message, or the reason why no response arrived.
     pub detail: String,
+    /// Some attempt got no clear answer, so AWS may have made the write.
+    pub may_have_landed: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,7 +47,7 @@ pub enum Fault {
 
 impl Failure {
     pub fn new(api: Api, fault: Fault, detail: impl Into<String>) -> Self {
-        Self { api, fault, detail: detail.into() }
+        Self { api, fault, detail: detail.into(), may_have_landed: fault == Fault::Unavailable }
     }
 
     pub(super) fn out_of_time(api: Api) -> Self {

@@ -76,6 +76,7 @@ pub struct Aws {
     shared: Rc<Shared>,
     deadline: Timestamp,
     pace: Pace,
+    may_batch_writes: bool,
 }
 
 struct Shared {
@@ -145,7 +146,12 @@ impl Clients {
             sns: OnceCell::new(),
             dynamodb: OnceCell::new(),
         };
-        Self::of(Aws { shared: Rc::new(shared), deadline: Timestamp::MAX, pace: Pace::Alone })
+        Self::of(Aws {
+            shared: Rc::new(shared),
+            deadline: Timestamp::MAX,
+            pace: Pace::Alone,
+            may_batch_writes: true,
+        })
     }
 
     fn of(aws: Aws) -> Self {
@@ -154,6 +160,11 @@ impl Clients {
 
     pub fn until(&self, deadline: Timestamp) -> Self {
         Self::of(self.aws.until(deadline))
+    }
+
+    /// Returns clients that write table items one by one. An operator's role need not allow BatchWriteItem.
+    pub fn without_batch_writes(&self) -> Self {
+        Self::of(Aws { may_batch_writes: false, ..self.aws.clone() })
     }
 
     pub fn paced(&self, pace: Pace) -> Self {
@@ -168,6 +179,10 @@ impl Writer {
 }
 
 impl Hub {
+    pub fn time_left(&self) -> Duration {
+        self.0.time_left()
+    }
+
     pub fn until(&self, deadline: Timestamp) -> Self {
         Self(self.0.until(deadline))
     }
@@ -207,14 +222,16 @@ impl Aws {
         E: ProvideErrorMetadata + std::error::Error + 'static,
         F: Future<Output = Result<T, SdkError<E, HttpResponse>>>,
     {
-        let mut attempt = 1;
+        let (mut attempt, mut may_have_landed) = (1, false);
         loop {
             match self.call_once(api, &send).await {
                 Err(failure) if failure.is_worth_repeating() && attempt < ATTEMPTS => {
                     let base = if failure.fault == Fault::Throttled { 500 } else { 50 };
                     self.dither(Duration::from_millis(base << attempt)).await;
                     attempt += 1;
+                    may_have_landed |= failure.may_have_landed;
                 }
+                Err(failure) if may_have_landed => return Err(Failure { may_have_landed, ..failure }),
                 result => return result,
             }
         }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::dynamodb::Row;
 use super::{Api, Failure, Fault, Hub, Page};
+use crate::batch::attempt_all;
 
 /// The version of every item's `data`.
 const VERSION: u32 = 1;
@@ -165,8 +166,7 @@ impl Hub {
         self.put_row(table, &self.row(key, data, kept_days)).await
     }
 
-    /// As [`Self::append`] for many items, in fewer calls. It needs `dynamodb:BatchWriteItem`, which the
-    /// CLI's user may lack.
+    /// As [`Self::append`] for many items, in batches where the caller may use them.
     pub async fn append_all(
         &self,
         items: &BTreeMap<Key, impl Serialize>,
@@ -174,8 +174,15 @@ impl Hub {
     ) -> Result<(), Failure> {
         let Some(table) = &self.0.shared.table else { return Ok(()) };
         match &Vec::from_iter(items.iter().map(|(key, data)| self.row(key, data, kept_days)))[..] {
-            [row] => self.put_row(table, row).await,
-            rows => self.put_rows(table, rows).await,
+            rows @ [_, _, ..] if self.0.may_batch_writes => self.put_rows(table, rows).await,
+            rows => attempt_all(rows.iter().map(|row| self.put_row(table, row))).await,
+        }
+    }
+
+    pub async fn remove_all(&self, keys: &[Key]) -> Result<(), Failure> {
+        match &self.0.shared.table {
+            Some(table) if keys.len() > 1 && self.0.may_batch_writes => self.delete_rows(table, keys).await,
+            _ => attempt_all(keys.iter().map(|key| self.remove(key))).await,
         }
     }
 

@@ -19,7 +19,8 @@ pub async fn run_to_safe_point<T>(
         () = signal() => interrupted.set(true),
         done = &mut work => return Some(done),
     }
-    console.warn("finishing the entry that is being replaced: press Ctrl-C again to stop at once");
+    console
+        .warn("finishing the writes that have begun, and recording them: press Ctrl-C again to stop at once");
     tokio::select! {
         biased;
         () = signal() => None,

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::intake::batch::{Intake, Work, receive_count};
 use super::pipeline::{Pipeline, Results};
+use super::recovery::{Occasion, recover};
 use super::scan::{coverage, progress, shard};
 use super::setup::Engine;
 use super::tick::tick;
@@ -18,6 +19,7 @@ use crate::ledger::items::Pulse;
 use crate::ledger::job::Lane;
 use crate::ledger::keys;
 use crate::ledger::request::Request;
+use crate::model::Target;
 use crate::reconcile::context::{Caller, Context};
 use crate::reconcile::options::Options;
 
@@ -50,9 +52,9 @@ impl Engine {
         self.logger.scope(handling).await
     }
 
-    /// Checks the resources that events name, and then runs any shards of scans.
+    /// Checks the resources that events name, runs any shards of scans, and delivers earlier findings.
     async fn run(&self, work: Work, caller: Caller, deadline: Timestamp) -> Results {
-        let Work { has_events, hop, mut requests, mut shards, ticks } = work;
+        let Work { has_events, hop, mut requests, mut shards, ticks, findings, retried } = work;
         let options = Options::default();
         // This is worked out once. Otherwise each shard would use part of what the last one kept back.
         let reserve = RESERVE.min(self.clients.aws.until(deadline).time_left() / 4);
@@ -70,6 +72,8 @@ impl Engine {
         }
         let (scans, requests): (Vec<_>, _) =
             Request::merge(requests).into_iter().partition(|request| coverage::needs_scan(&cx, request));
+        let is_sweep = scans.iter().any(|request| request.target == Target::Sweep);
+        let occasion = Occasion { is_tick: !ticks.is_empty(), is_sweep, retried };
         pipeline.check(requests).await;
         for request in scans {
             let messages = request.messages.clone();
@@ -88,20 +92,24 @@ impl Engine {
             }
         };
         let (mut results, ()) = tokio::join!(pipeline.finish(), upkeep);
-        if shards.is_empty() {
-            return results;
-        }
-
+        let has_shards = !shards.is_empty();
         shards.sort_by_key(|(shard, _)| shard.lane != Lane::Event);
         for (shard, messages) in shards {
             let mut cx = context(shard.lane);
             cx.scan = Some((shard.scan.clone(), shard.spent));
-            let Results { checked, failed } =
-                shard::run(Pipeline::new(&cx, &self.recent), shard, &messages).await;
-            results.checked.extend(checked);
-            results.failed.extend(failed);
+            results.extend(shard::run(Pipeline::new(&cx, &self.recent), shard, &messages).await);
         }
-        closing.aws.settle().await;
+
+        // Earlier findings come last, so that delivering them holds up no correction.
+        let has_recovery = occasion.calls_for_drain() || !findings.is_empty();
+        if has_recovery {
+            let pipeline = Pipeline::new(&cx, &self.recent);
+            Box::pin(recover(&pipeline, findings, &occasion)).await;
+            results.extend(pipeline.finish().await);
+        }
+        if has_shards || has_recovery {
+            closing.aws.settle().await;
+        }
         results
     }
 

@@ -8,10 +8,11 @@ use super::schedule::transport;
 use super::setup::Engine;
 use crate::aws::{Api, Failure, Fault, Key, Rows, Stored, Unreadable};
 use crate::batch::attempt_all;
-use crate::ledger::history::{self, Past};
+use crate::ledger::history::{self, Finding};
 use crate::ledger::items::{Pulse, Sweeps};
 use crate::ledger::job::{Job, Lane, Listing, ScheduledJob, Shard};
-use crate::ledger::keys::{self, HISTORY, RESTART_LINE, WAITS};
+use crate::ledger::keys::{self, HISTORY, LAST, OUTBOX, RESTART_LINE, WAITS};
+use crate::ledger::outbox::{Content, Undelivered};
 use crate::ledger::request::Request;
 use crate::ledger::scan::CHANGE;
 use crate::model::Target;
@@ -140,18 +141,27 @@ impl Engine {
         self.hub().update(&keys::pauses(), &mut pauses, change).await
     }
 
-    /// Returns the waits, the places in line and the records of sweeps and events that this release cannot read.
+    /// Returns the waits, the places in line, the outbox items and the records of sweeps and events that this release cannot read.
     pub async fn unreadable_items(&self) -> Result<Vec<Unreadable>, Failure> {
         let rows = self.hub().read(vec![keys::sweeps(), keys::pulse()]).await?;
         let lone = [rows.unreadable::<Sweeps>(&keys::sweeps()), rows.unreadable::<Pulse>(&keys::pulse())];
         let waits = self.hub().unreadable_in::<ScheduledJob>(WAITS).await?;
         let line = self.hub().unreadable_in::<Request>(RESTART_LINE).await?;
-        Ok(lone.into_iter().flatten().chain(waits).chain(line).collect())
+        let outbox = self.hub().unreadable_in::<Undelivered>(OUTBOX).await?;
+        Ok(lone.into_iter().flatten().chain(waits).chain(line).chain(outbox).collect())
+    }
+
+    /// Returns how many findings and digests should have been delivered by now, counted up to a thousand.
+    pub async fn undelivered(&self) -> Result<usize, Failure> {
+        let page = self.hub().list::<Undelivered>(OUTBOX, ["0", LAST], 1000, None).await?;
+        let is_late =
+            |it: &Undelivered| it.due <= self.now() && !matches!(it.content, Content::Duplicate { .. });
+        Ok(page.items.iter().filter(|(_, item)| is_late(item)).count())
     }
 
     /// Reads the whole history, and returns the items that this release cannot read.
     pub async fn unreadable_history(&self) -> Result<Vec<Unreadable>, Failure> {
-        self.hub().unreadable_in::<Past>(HISTORY).await
+        self.hub().unreadable_in::<Finding>(HISTORY).await
     }
 
     /// Deletes these items, and ends those unreadable pauses that are still as in `pauses`.
@@ -164,8 +174,8 @@ impl Engine {
     pub async fn history(
         &self,
         since: Timestamp,
-        is_wanted: impl Fn(&Past) -> bool,
-    ) -> Result<Vec<Past>, Failure> {
+        is_wanted: impl Fn(&Finding) -> bool,
+    ) -> Result<Vec<Finding>, Failure> {
         self.logger.scope(history::read(self.hub(), since, is_wanted)).await
     }
 }

@@ -6,11 +6,14 @@ use std::collections::BTreeSet;
 use super::dispatch::Kinds;
 use super::intake::recent::RecentChecks;
 use super::schedule::scheduler::Scheduler;
+use super::schedule::transport::send_findings;
 use crate::aws::Failure;
 use crate::batch::concurrently;
 use crate::declare::Place;
 use crate::findings::news::{Assessment, assess};
+use crate::findings::outlets::{keep, remove_delivered};
 use crate::findings::reporter::Reporter;
+use crate::ledger::outbox;
 use crate::ledger::request::Request;
 use crate::model::{Declaration, ResourceReport, State, Status, Target};
 use crate::plan::Plan;
@@ -43,10 +46,21 @@ pub struct Results {
     pub failed: BTreeSet<usize>,
 }
 
+impl Results {
+    pub fn extend(&mut self, other: Self) {
+        self.checked.extend(other.checked);
+        self.failed.extend(other.failed);
+    }
+}
+
 impl<'a> Pipeline<'a> {
     pub fn new(cx: &'a Context<'a>, recent: &'a RecentChecks) -> Self {
         let (kinds, scheduler, reporter) = (Kinds::new(cx), Scheduler::new(cx), Reporter::new(cx));
         Self { cx, kinds, scheduler, reporter, recent, checked: RefCell::default() }
+    }
+
+    pub fn with_context(&self, cx: &'a Context<'a>) -> Self {
+        Self::new(cx, self.recent)
     }
 
     /// Finds the resources that the requests stand for, and reconciles each once.
@@ -97,17 +111,30 @@ impl<'a> Pipeline<'a> {
         // This comes first, because a check that fails here is retried and needs no follow-up.
         concurrently(checks.iter_mut().map(|check| self.kinds.store(check))).await;
         let wakes = Vec::from_iter(checks.iter().map(|check| self.scheduler.follow_up(check)));
-        let (is_scheduled, is_published, ()) = tokio::join!(
-            self.scheduler.flush(),
-            self.reporter.publish(assessments),
-            self.reporter.write_history(assessments)
-        );
+        let (is_scheduled, undelivered) =
+            tokio::join!(self.scheduler.flush(), self.reporter.deliver(checks, assessments));
+        let mut handled =
+            BTreeSet::from_iter(checks.iter().flat_map(|check| &check.written_ahead).map(outbox::key));
+        let is_published = keep(self.cx, &undelivered).await;
+        if !is_published {
+            // A later check finds lasting drift again, but nothing would bring back the finding of a write.
+            let has_written = |target: &Target| {
+                checks.iter().any(|it| it.request.target == *target && !it.written_ahead.is_empty())
+            };
+            let of_writes = undelivered
+                .iter()
+                .filter(|it| it.content.finding().is_some_and(|it| has_written(&it.resource.target)));
+            let of_writes = Vec::from_iter(of_writes.cloned());
+            if !of_writes.is_empty() && send_findings(self.cx, of_writes).await.is_err() {
+                handled.clear();
+            }
+        }
         if is_scheduled && is_published {
             checks.iter().for_each(|check| self.recent.note(check, self.cx.has_queue()));
         }
 
         // Records are saved last, so a crash repeats a message or a finding and never loses one.
-        concurrently(checks.iter_mut().zip(assessments).zip(wakes).map(
+        let saving = concurrently(checks.iter_mut().zip(assessments).zip(wakes).map(
             async |((check, assessment), wake)| {
                 if let Some(standing) = assessment.standing.as_ref().filter(|_| is_published) {
                     check.record.data.announced.clone_from(standing);
@@ -119,8 +146,8 @@ impl<'a> Pipeline<'a> {
                 // Without the record, an undeclared entry's grace period would never begin.
                 check.is_unsaved |= saved.is_err() && check.record.data.undeclared.is_some();
             },
-        ))
-        .await;
+        ));
+        tokio::join!(saving, remove_delivered(self.cx, handled, &undelivered));
     }
 
     /// Concludes the remaining checks, and arranges for those that failed to be tried again.

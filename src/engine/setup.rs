@@ -34,6 +34,7 @@ pub struct Setup<'a> {
 impl Engine {
     pub fn new(Setup { config, settings, account, operator, seed, log }: Setup<'_>) -> Self {
         let clients = Clients::new(config, &settings, seed);
+        let clients = if operator.is_some() { clients.without_batch_writes() } else { clients };
         let (location, clock) =
             (Location { account, region: clients.aws.region().into() }, clients.aws.clone());
         Self {

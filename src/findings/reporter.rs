@@ -1,20 +1,17 @@
-//! Delivers findings to the log, the metrics, the history and the topic.
+//! Reports finished checks: in the log and the metrics, and as findings to the outlets.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde_json::json;
 use tracing::{error, info, warn};
 
 use super::metrics::{Metric, Metrics};
 use super::news::Assessment;
-use super::sns;
-use crate::aws::{Failure, Key};
-use crate::batch::attempt_all;
-use crate::ledger::digest::Digest;
-use crate::ledger::history::Past;
-use crate::ledger::keys::{self, HISTORY, sortable};
-use crate::ledger::scan::ScanRecord;
-use crate::model::{Outcome, Status};
+use super::outlets::deliver;
+use crate::ledger::history::Finding;
+use crate::ledger::outbox::{Content, Outlet, Undelivered};
+use crate::model::{Change, Outcome, ResourceReport, Status};
+use crate::plan::SETTLE;
 use crate::reconcile::check::Check;
 use crate::reconcile::context::Context;
 
@@ -49,70 +46,59 @@ impl<'a> Reporter<'a> {
         {
             return;
         }
-        let (message, json) = (if is_finding { "finding" } else { "checked" }, json!(report));
-        match report.status {
-            Status::Failed | Status::Invalid => error!(%json, "{message}"),
-            Status::Drifted => warn!(%json, "{message}"),
-            _ => info!(%json, "{message}"),
-        }
+        log_report(report, if is_finding { "finding" } else { "checked" });
     }
 
-    pub async fn write_history(&self, assessments: &[Assessment]) {
-        let (cx, time, days) = (self.cx, self.cx.now(), self.cx.settings().history_days);
-        let items = BTreeMap::from_iter(assessments.iter().filter(|it| it.is_finding).map(|it| {
-            let key =
-                Key::new(HISTORY, format!("{}|{}|{}", sortable(time), it.report.target, cx.aws.nonce()));
-            (key, Past { time, operator: cx.deployment.operator.clone(), resource: it.report.clone() })
+    /// Delivers the checks' findings. Returns what must go into the outbox: the findings that an outlet
+    /// did not take, and those of writes that got no answer.
+    pub async fn deliver(&self, checks: &[Check], assessments: &[Assessment]) -> Vec<Undelivered> {
+        let (cx, mut deliveries, mut later) = (self.cx, Vec::new(), Vec::new());
+        for (check, Assessment { report, is_finding, needs_publishing, .. }) in checks.iter().zip(assessments)
+        {
+            if *is_finding {
+                // A finding that was stored before its writes keeps the id and the time that it had then.
+                let finding = match check.written_ahead.first() {
+                    Some(ahead) => Finding { resource: report.clone(), ..ahead.clone() },
+                    None => cx.finding(report.clone()),
+                };
+                let mut outlets = BTreeSet::from([Outlet::History, Outlet::Topic]);
+                if !needs_publishing {
+                    outlets.remove(&Outlet::Topic);
+                    let due = cx.now() + cx.closing.time_left().min(4 * SETTLE);
+                    later.push(Undelivered { due, content: Content::Duplicate { finding: finding.clone() } });
+                }
+                deliveries.push((finding, outlets));
+            }
+            for ahead in check.written_ahead.iter().filter(|_| check.is_in_doubt) {
+                let mut finding = Finding { id: cx.aws.nonce(), ..ahead.clone() };
+                let is_corrected = |path| {
+                    report.changes.iter().any(|it| it.path == path && it.outcome == Outcome::Corrected)
+                };
+                finding.resource.changes.retain(|Change { path, .. }| !is_corrected(path.clone()));
+                if !finding.resource.changes.is_empty() {
+                    later.push(Undelivered { due: cx.now(), content: Content::Unconfirmed { finding } });
+                }
+            }
+        }
+        let undelivered = deliver(cx, deliveries).await;
+        // One finding has one outbox item. If its history write failed, it is published after all.
+        let undelivered = Vec::from_iter(undelivered.into_iter().map(|mut item| {
+            let duplicate =
+                later.extract_if(.., |other| other.content.key() == item.content.key()).count() > 0;
+            if let Content::Finding { outlets, .. } = &mut item.content {
+                outlets.extend(duplicate.then_some(Outlet::Topic));
+            }
+            item
         }));
-        // An operator's role need not allow BatchWriteItem.
-        let written = if cx.deployment.operator.is_some() {
-            attempt_all(items.iter().map(|(key, past)| cx.closing.append(key, past, days))).await
-        } else {
-            cx.closing.append_all(&items, days).await
-        };
-        if let Err(error) = written {
-            error!(%error, "history could not be written");
-        }
+        [undelivered, later].concat()
     }
+}
 
-    /// Publishes the new findings or, in a scan, adds them to its digest. Returns whether that succeeded.
-    pub async fn publish(&self, assessments: &[Assessment]) -> bool {
-        let reports =
-            Vec::from_iter(assessments.iter().filter(|it| it.needs_publishing).map(|it| &it.report));
-        if reports.is_empty() || self.cx.settings().topic_arn.is_none() {
-            return true;
-        }
-        let add = |digest: &mut Digest| reports.iter().for_each(|report| digest.add(sns::show(report)));
-        if let Some(scan) = self.cx.scan_name() {
-            let mut record = self.cx.scans.lock(scan).await;
-            if self.cx.closing.update(&keys::scan(scan), &mut record, |it| add(&mut it.digest)).await.is_ok()
-            {
-                return true;
-            }
-        }
-        let mut digest = Digest::default();
-        add(&mut digest);
-        self.publish_digest(&digest).await.is_ok()
-    }
-
-    /// Publishes the findings that a scan has gathered, and clears them from its record.
-    pub async fn publish_scan(&self, scan: &str) -> Result<(), Failure> {
-        let mut record = self.cx.scans.lock(scan).await;
-        let digest = record.data.digest.clone();
-        self.publish_digest(&digest).await?;
-        let clear = |record: &mut ScanRecord| {
-            if record.digest == digest {
-                record.digest = Digest::default();
-            }
-        };
-        self.cx.closing.update(&keys::scan(scan), &mut record, clear).await
-    }
-
-    pub async fn publish_digest(&self, digest: &Digest) -> Result<(), Failure> {
-        let Some(topic) = &self.cx.settings().topic_arn else { return Ok(()) };
-        let notifications = sns::notifications(digest, &self.cx.deployment.location);
-        (attempt_all(notifications.iter().map(|notification| self.cx.closing.publish(topic, notification)))
-            .await)
-            .inspect_err(|error| error!(%error, "a finding could not be published"))
+pub fn log_report(report: &ResourceReport, message: &str) {
+    let json = json!(report);
+    match report.status {
+        Status::Failed | Status::Invalid => error!(%json, "{message}"),
+        Status::Drifted => warn!(%json, "{message}"),
+        _ => info!(%json, "{message}"),
     }
 }

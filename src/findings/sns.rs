@@ -7,9 +7,7 @@ use serde_json::{Value, json};
 
 use crate::aws::Notification;
 use crate::ledger::digest::{Digest, ONE_BY_ONE, Shown};
-use crate::model::{Change, Location, Outcome, ResourceReport, Status, printable};
-
-const TEXT_BYTES: usize = 2000;
+use crate::model::{Change, Location, Outcome, Status, printable};
 
 /// Escapes what a mail reader or a chat tool would act on. Chat tools read `<!channel>` and
 /// `<URL|words>` as markup.
@@ -33,21 +31,19 @@ fn describe(change: &Change) -> Vec<String> {
     [format!("- {path} {what}"), format!("  Declared by {}", change.source)].into_iter().chain(why).collect()
 }
 
-pub fn show(report: &ResourceReport) -> Shown {
-    let mut lines = vec![format!("{}: {}", report.target, report.status)];
-    lines.extend(report.actor.iter().map(|actor| format!("Changed by {actor}")));
-    lines.extend(report.error.clone());
-    if report.status == Status::Invalid {
-        lines.push("Until it is mended, undrift changes nothing that it could apply to.".into());
+fn text(finding: &Shown) -> String {
+    if !finding.text.is_empty() {
+        return finding.text.clone();
     }
-    lines.extend(report.changes.iter().flat_map(describe));
-    let mut text = Vec::from_iter(lines.iter().map(|line| inert(line))).join("\n");
-    if text.len() > TEXT_BYTES {
-        text.truncate(text.floor_char_boundary(TEXT_BYTES));
-        text.push_str("... (the rest is in `undrift history`)");
+    let mut lines = vec![format!("{}: {}", finding.target, finding.status)];
+    lines.extend(finding.actor.iter().map(|actor| format!("Changed by {actor}")));
+    lines.extend(finding.error.clone());
+    if finding.status == Status::Invalid {
+        lines.push("Until the document is fixed, undrift changes nothing that it could apply to.".into());
     }
-    let reasons = report.changes.iter().filter_map(|change| change.reason).collect();
-    Shown { target: report.target.clone(), status: report.status, actor: report.actor.clone(), reasons, text }
+    lines.extend(finding.changes.iter().flat_map(describe));
+    lines.extend(finding.is_cut.then(|| "... (the rest is in `undrift history`)".into()));
+    Vec::from_iter(lines.iter().map(|line| inert(line))).join("\n")
 }
 
 fn counts(counts: &BTreeMap<impl Display, usize>) -> String {
@@ -56,15 +52,15 @@ fn counts(counts: &BTreeMap<impl Display, usize>) -> String {
 
 /// Returns a message for each finding if there are few, and otherwise one message for all.
 pub fn notifications(digest: &Digest, Location { account, region }: &Location) -> Vec<Notification> {
-    let notification = |subject: String, text: &str, mut attributes: Vec<(_, Value)>| {
+    let notification = |subject: String, body: &str, mut attributes: Vec<(_, Value)>| {
         attributes.retain(|(_, value)| !value.is_null() && *value != json!([]));
         attributes.extend([("version", json!("1")), ("account", json!(account)), ("region", json!(region))]);
-        let body = format!("{text}\n\nAccount {account}, {region}");
+        let body = format!("{body}\n\nAccount {account}, {region}");
         Notification { subject: format!("undrift: {}", inert(&subject)), body, attributes }
     };
     let total: usize = digest.statuses.values().sum();
     if total <= ONE_BY_ONE {
-        let single = |Shown { target, status, actor, reasons, text }: &Shown| {
+        let single = |finding @ Shown { id, target, status, actor, reasons, .. }: &Shown| {
             let attributes = vec![
                 ("kind", json!("finding")),
                 ("status", json!([status])),
@@ -73,7 +69,10 @@ pub fn notifications(digest: &Digest, Location { account, region }: &Location) -
                 ("target", json!(inert(&target.to_string()))),
                 ("actor", json!(actor.as_deref().map(inert))),
             ];
-            notification(format!("{status} {target}"), text, attributes)
+            let mut message = notification(format!("{status} {target}"), &text(finding), attributes);
+            // SNS allows only ten attributes, so the id goes in the text.
+            message.body.extend((!id.is_empty()).then(|| format!(", finding {id}")));
+            message
         };
         return digest.shown.iter().map(single).collect();
     }
@@ -83,7 +82,7 @@ pub fn notifications(digest: &Digest, Location { account, region }: &Location) -
     if !digest.reasons.is_empty() {
         paragraphs[0] += &format!("\nNot corrected: {}", counts(&digest.reasons));
     }
-    paragraphs.extend(digest.shown.iter().map(|finding| finding.text.clone()));
+    paragraphs.extend(digest.shown.iter().map(text));
     if total > digest.shown.len() {
         paragraphs.push(format!("And {} more: see `undrift history`.", total - digest.shown.len()));
     }

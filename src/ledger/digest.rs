@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use crate::model::{Reason, Status, Target};
+use super::history::Finding;
+use crate::model::{Change, Reason, ResourceReport, Status, Target};
 
 /// Up to this many findings get a message each. A digest also shows at most this many findings with
 /// the same status and reasons, so that a thousand corrections do not crowd out the one failure.
 pub const ONE_BY_ONE: usize = 5;
-/// This keeps a stored digest under 50 KB.
+/// These two keep a stored digest to about 70 KB.
 const SHOWN: usize = 20;
+const FINDING_BYTES: usize = 3000;
 
 /// The counts are of resources.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -21,17 +24,48 @@ pub struct Digest {
     pub shown: Vec<Shown>,
 }
 
+/// A finding, cut down to what a message has room for.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Shown {
+    #[serde(default)]
+    pub id: String,
     pub target: Target,
     pub status: Status,
     pub actor: Option<String>,
+    /// The reasons of all its changes, including those that were cut.
     pub reasons: BTreeSet<Reason>,
+    #[serde(default)]
+    pub error: Option<String>,
+    #[serde(default)]
+    pub changes: Vec<Change>,
+    #[serde(default)]
+    pub is_cut: bool,
+    /// An earlier release stored its findings as finished text. This is empty in any other.
     pub text: String,
 }
 
+impl Shown {
+    fn of(Finding { id, resource, .. }: &Finding) -> Self {
+        let ResourceReport { target, status, actor, mut changes, mut error, .. } = resource.clone();
+        let reasons = changes.iter().filter_map(|change| change.reason).collect();
+        let mut bytes = 0;
+        changes.retain(|change| {
+            bytes += json!(change).to_string().len();
+            bytes <= FINDING_BYTES
+        });
+        error.iter_mut().for_each(|error| error.truncate(error.floor_char_boundary(FINDING_BYTES)));
+        let is_cut = changes != resource.changes || error != resource.error;
+        Self { id: id.clone(), target, status, actor, reasons, error, changes, is_cut, text: String::new() }
+    }
+}
+
 impl Digest {
-    pub fn add(&mut self, finding: Shown) {
+    pub fn is_empty(&self) -> bool {
+        self.statuses.is_empty()
+    }
+
+    pub fn add(&mut self, finding: &Finding) {
+        let finding = Shown::of(finding);
         *self.statuses.entry(finding.status).or_default() += 1;
         finding.reasons.iter().for_each(|&reason| *self.reasons.entry(reason).or_default() += 1);
         self.resources.insert(finding.target.resource_type().into());

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::outbox::Undelivered;
 use super::request::Request;
 use crate::model::{Kind, Target};
 
@@ -45,6 +46,10 @@ pub enum Job {
         requests: Vec<Request>,
     },
     Shard(Box<Shard>),
+    /// Carries findings while the table, and with it the outbox, is down.
+    Deliver {
+        findings: Vec<Undelivered>,
+    },
 }
 
 impl Job {
@@ -53,7 +58,7 @@ impl Job {
     pub fn retried(mut self) -> Self {
         let mark = |request: &mut Request| request.lagging |= request.target != Target::Sweep;
         match &mut self {
-            Self::Tick => {}
+            Self::Tick | Self::Deliver { .. } => {}
             Self::Check { requests } => requests.iter_mut().for_each(mark),
             Self::Shard(shard) => shard.requests_mut().for_each(mark),
         }

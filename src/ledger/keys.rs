@@ -7,6 +7,8 @@ use crate::model::Target;
 
 /// The partition of findings, in order of time.
 pub const HISTORY: &str = "history";
+/// The partition of findings that have not reached every outlet yet.
+pub const OUTBOX: &str = "outbox";
 /// The partition of jobs that wait longer than a delayed message can, in order of due time.
 pub const WAITS: &str = "wait";
 /// The partition of instances that wait for their turn to restart.

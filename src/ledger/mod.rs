@@ -8,6 +8,7 @@ pub mod history;
 pub mod items;
 pub mod job;
 pub mod keys;
+pub mod outbox;
 pub mod record;
 pub mod request;
 pub mod scan;

@@ -20,16 +20,19 @@ pub async fn apply<W>(
     if steps.is_empty() || cx.options.preview {
         return;
     }
-    let Check { request, plan, record, faults, needs_recheck, is_duplicate, .. } = &mut **check;
+    let Check { request, plan, record, faults, needs_recheck, is_duplicate, is_in_doubt, .. } = &mut **check;
     let touched = BTreeSet::from_iter(steps.iter().flat_map(|step| step.corrects.iter().copied()));
     let before = record.data.clone();
     let operator = cx.deployment.operator.as_deref();
     record.data.intend(touched.iter().map(|&at| &plan.drifts[at]), &request.prompt, operator, cx.now());
 
-    let writing = Box::pin(write_all(plan, steps, replan, write, faults));
+    let mut failures = Vec::new();
+    let writing = Box::pin(write_all(plan, steps, replan, write, &mut failures));
     // The record is saved during the writes, so it delays none of them and precedes their CloudTrail events.
     let ((), saved) = tokio::join!(biased; writing, record.save(&cx.closing, &request.target));
     *is_duplicate = saved == Ok(true);
+    *is_in_doubt |= failures.iter().any(|failure| failure.may_have_landed);
+    faults.extend(failures.iter().map(|failure| failure.fault));
 
     for at in touched {
         if plan.drifts[at].verdict == Verdict::Corrected {
@@ -45,10 +48,10 @@ async fn write_all<W>(
     steps: &[Step<W>],
     replan: impl Fn(&mut Plan) -> Vec<Step<W>>,
     write: impl AsyncFn(&W) -> Result<(), Failure>,
-    faults: &mut Vec<Fault>,
+    failures: &mut Vec<Failure>,
 ) {
     for step in steps {
-        let (mut outcome, is_refused) = attempt(plan, step, &write, faults).await;
+        let (mut outcome, is_refused) = attempt(plan, step, &write, failures).await;
         if !is_refused || step.corrects.len() == 1 {
             step.corrects.iter().for_each(|&at| plan.drifts[at].verdict = outcome.clone());
             continue;
@@ -56,7 +59,7 @@ async fn write_all<W>(
         while let Some(part) =
             next_alone(plan, &step.corrects, &replan).filter(|part| part.corrects != step.corrects)
         {
-            let (own, is_refused) = attempt(plan, &part, &write, faults).await;
+            let (own, is_refused) = attempt(plan, &part, &write, failures).await;
             part.corrects.iter().for_each(|&at| plan.drifts[at].verdict = own.clone());
             // A write with no answer may have landed, and the next write of the whole set would undo it.
             if own != Verdict::Corrected && !is_refused {
@@ -74,13 +77,13 @@ async fn attempt<W>(
     plan: &Plan,
     step: &Step<W>,
     write: &impl AsyncFn(&W) -> Result<(), Failure>,
-    faults: &mut Vec<Fault>,
+    failures: &mut Vec<Failure>,
 ) -> (Verdict, bool) {
     if let Some(obstacle) = step.obstacle(plan) {
         return (obstacle, true);
     }
     let Err(failure) = write(&step.write).await else { return (Verdict::Corrected, false) };
-    faults.push(failure.fault);
+    failures.push(failure.clone());
     // An IAM condition can deny one tag key or one security group.
     (verdict(&failure), matches!(failure.fault, Fault::Refused | Fault::Denied | Fault::NotFound))
 }

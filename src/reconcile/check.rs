@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use crate::aws::{Failure, Fault, Hub};
 use crate::declare::DocumentError;
+use crate::ledger::history::Finding;
 use crate::ledger::keys;
 use crate::ledger::record::OpenRecord;
 use crate::ledger::request::Request;
@@ -33,6 +34,10 @@ pub struct Check {
     pub is_left_to_polls: bool,
     /// Another invocation made the same repairs at the same moment, and publishes the finding.
     pub is_duplicate: bool,
+    /// The findings that were stored in the outbox before this check's writes.
+    pub written_ahead: Vec<Finding>,
+    /// A write failed without a clear answer, so AWS may have made it.
+    pub is_in_doubt: bool,
     /// The changes of a restart that this check saw to its end.
     pub restart_outcome: Vec<Change>,
     /// Further checks to schedule, such as of the next instance to restart.
@@ -66,6 +71,8 @@ impl Check {
             is_unsaved: false,
             is_left_to_polls: false,
             is_duplicate: false,
+            written_ahead: Vec::new(),
+            is_in_doubt: false,
             restart_outcome: Vec::new(),
             further: Vec::new(),
         }
@@ -107,6 +114,7 @@ impl Check {
     /// Notes a failed call, and fails the planned drifts that depended on it.
     pub fn fail_drifts(&mut self, which: impl Fn(&Drift) -> bool, failure: &Failure) {
         self.faults.push(failure.fault);
+        self.is_in_doubt |= failure.may_have_landed;
         self.plan.rule(which, &verdict(failure));
     }
 }

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use super::check::Check;
 use super::options::Options;
 use crate::aws::{Aws, Clients, Failure, Hub, Writer};
+use crate::ledger::history::Finding;
 use crate::ledger::scan::{SWEEP, ScanRecords};
-use crate::model::{Location, Settings};
+use crate::model::{Location, ResourceReport, Settings};
 
 /// What stays the same for as long as the process lives.
 pub struct Deployment {
@@ -76,6 +77,12 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Returns a context with the same deadlines, for checks with other options.
+    pub fn with_options(&self, options: &'a Options<'a>) -> Self {
+        let clients = Clients { aws: self.aws.clone(), writer: self.writer.clone(), hub: self.hub.clone() };
+        Self::new(self.deployment, &clients, options, Caller::Direct)
+    }
+
     /// Makes checks stop `reserve` before `deadline`, which leaves time to report them.
     pub fn until(mut self, deadline: Timestamp, reserve: Duration) -> Self {
         self.aws = self.aws.until(deadline - reserve);
@@ -104,6 +111,20 @@ impl<'a> Context<'a> {
     /// Returns whether checks also ask IAM about each principal. That is too slow for an event.
     pub fn is_thorough(&self) -> bool {
         self.caller == Caller::Operator || self.scan_name().is_some_and(|name| name.starts_with(SWEEP))
+    }
+
+    /// Makes a finding of the report, with a new id.
+    pub fn finding(&self, resource: ResourceReport) -> Finding {
+        Finding {
+            id: self.aws.nonce(),
+            time: self.now(),
+            operator: self.deployment.operator.clone(),
+            resource,
+        }
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.options.interrupted.is_some_and(Cell::get)
     }
 
     pub async fn save_record(&self, check: &mut Check) -> Result<(), Failure> {

@@ -49,7 +49,7 @@ pub fn guard(cx: &Context<'_>, mut check: Check, live: Option<&State>, ledger: &
 }
 
 pub fn hold_if_interrupted(cx: &Context<'_>, plan: &mut Plan) {
-    if cx.options.interrupted.is_some_and(|interrupted| interrupted.get()) {
+    if cx.is_interrupted() {
         plan.hold_all(Reason::NotApproved, "the command was interrupted: run `undrift apply` again");
     }
 }

@@ -13,3 +13,4 @@ pub mod guard;
 pub mod next;
 pub mod options;
 pub mod reconciler;
+pub mod write_ahead;

@@ -8,7 +8,7 @@ use insta::assert_snapshot;
 use jiff::Timestamp;
 use serde_json::Value;
 use strum::VariantArray;
-use undrift::engine::Past;
+use undrift::engine::Finding;
 use undrift::model::Reason;
 use undrift::sandbox::{
     Effect, Entry, Fault, Instance, Notification, OPERATOR, START, Schedule, Stack, State, instance_id,
@@ -50,7 +50,12 @@ fn only_notification(world: &World) -> Notification {
 }
 
 fn mail(notification: &Notification) -> String {
-    format!("Subject: {}\n\n{}", notification.subject.as_deref().unwrap(), notification.message)
+    // Ids are random, so each is replaced by the one that the page shows.
+    let text = match notification.message.rsplit_once(", finding ") {
+        Some((text, id)) if id.len() == 12 => format!("{text}, finding 4571f7229191"),
+        _ => notification.message.clone(),
+    };
+    format!("Subject: {}\n\n{text}", notification.subject.as_deref().unwrap())
 }
 
 fn mail_and_attributes(notification: &Notification) -> String {
@@ -58,7 +63,7 @@ fn mail_and_attributes(notification: &Notification) -> String {
     format!("{}\n{}", mail(notification), String::from_iter(attributes))
 }
 
-async fn history(world: &World, since: Timestamp) -> Vec<Past> {
+async fn history(world: &World, since: Timestamp) -> Vec<Finding> {
     world.operator().history(since, |_| true).await.unwrap()
 }
 

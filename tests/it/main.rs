@@ -3,6 +3,7 @@ mod brakes;
 mod cli;
 mod clusters;
 mod declarations;
+mod delivery;
 mod field_reports;
 mod fields;
 mod findings;

@@ -107,7 +107,8 @@ async fn a_correction_in_a_sweep_costs_one_write_to_the_table_and_a_part_of_a_fe
     let world = weakened(Stack::default(), 60);
     let calls = sweep(&world).await;
     assert_eq!((writes(&calls), puts(&calls, "i-")), (60, 60));
-    assert_eq!((count(&calls, "dynamodb:BatchWriteItem"), puts(&calls, "history")), (3, 0));
+    // The history takes three batches. The outbox takes one before each round, and three to clear it.
+    assert_eq!((count(&calls, "dynamodb:BatchWriteItem"), puts(&calls, "history")), (3 + 7 + 3, 0));
     assert_within_share(&calls, 0.25);
     // That counts the reservations for reading again, too.
     assert!(puts(&calls, "budget") <= 40, "{} reservations", puts(&calls, "budget"));

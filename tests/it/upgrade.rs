@@ -1,6 +1,6 @@
 //! What a release left in the table and the queues opens, whole, in every later one.
 //!
-//! Each file in `stored/` is a stack caught in mid-work. None is ever edited: a new version of a
+//! Each `stored/v*.json` is a stack caught in mid-work. No file there is ever edited: a new version of a
 //! format adds a file, which `cargo test record_a_stack -- --ignored` writes as `new.json`.
 
 use std::fs;
@@ -69,7 +69,8 @@ async fn record_a_stack_in_mid_work() {
 
 #[tokio::test(start_paused = true)]
 async fn the_work_of_an_earlier_release_is_carried_to_its_end() {
-    let files = Vec::from_iter(fs::read_dir(folder()).unwrap().map(|file| file.unwrap().path()));
+    let mut files = Vec::from_iter(fs::read_dir(folder()).unwrap().map(|file| file.unwrap().path()));
+    files.retain(|file| file.file_name().unwrap().to_str().unwrap().starts_with('v'));
     assert!(!files.is_empty());
     for file in files {
         let stored: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use crate::cli::Exit;
@@ -64,20 +64,20 @@ pub async fn apply(context: &Context, args: Apply) -> Result<Exit> {
     let (approval, interrupted) = (Approval::of(&preview), Cell::new(false));
     let applying = session
         .check(&targets, Options { approved: Some(&approval), interrupted: Some(&interrupted), ..options() });
-    let replaced = Vec::from_iter(drifted.iter().filter(|checked| checked.plan.replaces_entry()));
-    let applied = if replaced.is_empty() {
-        applying.await
-    } else if let Some(applied) = run_to_safe_point(&context.console, &interrupted, applying).await {
-        applied
-    } else {
+    let Some(applied) = run_to_safe_point(&context.console, &interrupted, applying).await else {
+        let replaced = Vec::from_iter(drifted.iter().filter(|checked| checked.plan.replaces_entry()));
         for report in replaced.iter().map(|checked| &checked.report) {
             report
                 .warnings
                 .iter()
                 .for_each(|warning| context.console.warn(format!("{}: {warning}", report.target)));
         }
-        bail!(
+        ensure!(
+            replaced.is_empty(),
             "stopped at once, so an entry may be missing or incomplete: run `undrift apply`, and check the values above"
+        );
+        bail!(
+            "stopped at once: `undrift plan` shows what is left, and the function reports what was written"
         );
     };
     let results = session.report(&applied).resources;
@@ -87,7 +87,10 @@ pub async fn apply(context: &Context, args: Apply) -> Result<Exit> {
     let report = session.engine.report(BTreeMap::from_iter(latest).into_values());
     page.append(render::summary("Applied", &report.resources));
     if applied.iter().any(|checked| checked.plan.holds(Reason::Restarting)) {
-        page.line(DIM, "The function sees each restart through. `undrift doctor` shows those under way.");
+        page.line(DIM, "The function finishes each restart. `undrift doctor` shows those in progress.");
+    }
+    if interrupted.get() {
+        page.line(DIM, "Interrupted. Run `undrift apply` again to correct the rest.");
     }
     context.console.answer(json!(report), &page);
     Ok(render::exit(&report.resources))

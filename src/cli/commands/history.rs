@@ -8,7 +8,7 @@ use crate::cli::args::History;
 use crate::cli::output::page::{BOLD, DIM, PLAIN, Page, count};
 use crate::cli::output::render::{self, Names};
 use crate::cli::session::Context;
-use crate::engine::Past;
+use crate::engine::Finding;
 use crate::model::{Target, TargetError, clock};
 
 pub async fn history(context: &Context, args: History) -> Result<Exit> {
@@ -29,7 +29,7 @@ pub async fn history(context: &Context, args: History) -> Result<Exit> {
     );
     let actor = args.actor.map(|text| text.to_lowercase());
 
-    let is_wanted = |Past { time, operator, resource }: &Past| {
+    let is_wanted = |Finding { time, operator, resource, .. }: &Finding| {
         let is_target = match &target {
             Target::Sweep => true,
             Target::Cluster(name) => resource.target.cluster() == Some(name),
@@ -43,7 +43,7 @@ pub async fn history(context: &Context, args: History) -> Result<Exit> {
     let history = session.engine.history(since, is_wanted).await?;
 
     let mut page = Page::default();
-    for Past { time, operator, resource } in &history {
+    for Finding { time, operator, resource, .. } in &history {
         page.line(DIM, clock(*time));
         for (role, arn) in [("changed by", &resource.actor), ("applied by", operator)] {
             if let Some(arn) = arn {

@@ -11,6 +11,7 @@ use tracing::{error, warn};
 
 use super::recent::RecentChecks;
 use crate::ledger::job::{Job, Message, Shard};
+use crate::ledger::outbox::Undelivered;
 use crate::ledger::request::Request;
 use crate::model::{Target, Trigger};
 use crate::plan::SETTLE;
@@ -25,6 +26,9 @@ pub struct Work {
     pub requests: Vec<Request>,
     pub shards: Vec<(Shard, BTreeSet<usize>)>,
     pub ticks: BTreeSet<usize>,
+    pub findings: Vec<(Vec<Undelivered>, usize)>,
+    /// The targets of the messages that SQS has delivered before.
+    pub retried: BTreeSet<Target>,
 }
 
 pub struct Intake<'a> {
@@ -85,6 +89,7 @@ impl<'a> Intake<'a> {
                 ));
             }
         };
+        self.work.retried.extend(requests.iter().filter(|_| is_retry).map(|request| request.target.clone()));
         let requests = requests.into_iter().map(|request| Request { messages: [position].into(), ..request });
         self.work.requests.extend(requests);
         Ok(())
@@ -94,6 +99,7 @@ impl<'a> Intake<'a> {
         match job {
             Job::Check { requests } => return requests,
             Job::Shard(shard) => self.work.shards.push((*shard, [position].into())),
+            Job::Deliver { findings } => self.work.findings.push((findings, position)),
             Job::Tick => drop(self.work.ticks.insert(position)),
         }
         Vec::new()

@@ -2,31 +2,24 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde_json::json;
 use tracing::info;
 
 use crate::aws::Failure;
 use crate::engine::pipeline::Pipeline;
 use crate::findings::metrics::Metric;
+use crate::findings::outlets::{publish_scan, recover_digest};
 use crate::ledger::items::Sweeps;
-use crate::ledger::job::{Job, Lane, Listing, ScheduledJob, Shard};
+use crate::ledger::job::{Lane, Listing, Shard};
 use crate::ledger::keys;
 use crate::ledger::request::Request;
 use crate::ledger::scan::{CHANGE, SWEEP, ScanRecord};
 use crate::model::{Target, digest};
-use crate::plan::SETTLE;
 use crate::reconcile::check::Check;
 use crate::reconcile::context::{Caller, Context};
 
 /// A sweep in which no shard has finished for this long is taken for dead, and another may begin.
 const STALLED: Duration = Duration::from_secs(45 * 60);
-
-/// The id of a shard that only publishes its scan's digest, which the topic did not take before.
-pub const DIGEST: &str = "digest";
-
-/// A digest is tried again for no longer than this. Its findings stay in the history.
-const DIGEST_KEPT: Duration = Duration::from_secs(4 * 24 * 3600);
 
 /// Returns the first shard of the scan that the request calls for, or `None` if none is to begin now.
 pub async fn begin(pipeline: &Pipeline<'_>, request: Request) -> Option<Shard> {
@@ -43,7 +36,7 @@ pub async fn begin(pipeline: &Pipeline<'_>, request: Request) -> Option<Shard> {
         return None;
     }
     if is_sweep && cx.hub.has_table() {
-        match begin_sweep(pipeline, &scan, prompt.actor.is_some() || prompt.follow_up).await {
+        match begin_sweep(cx, &scan, prompt.actor.is_some() || prompt.follow_up).await {
             Ok(true) => {}
             Ok(false) => {
                 info!("a sweep is already running");
@@ -62,8 +55,8 @@ pub async fn begin(pipeline: &Pipeline<'_>, request: Request) -> Option<Shard> {
 
 /// Records `scan` as the running sweep. Returns `false` if another is running. A sweep that `is_needed`,
 /// because an event asked for it, then follows that one.
-async fn begin_sweep(pipeline: &Pipeline<'_>, scan: &str, is_needed: bool) -> Result<bool, Failure> {
-    let (hub, now) = (&pipeline.cx.hub, pipeline.cx.now());
+async fn begin_sweep(cx: &Context<'_>, scan: &str, is_needed: bool) -> Result<bool, Failure> {
+    let (hub, now) = (&cx.hub, cx.now());
     // These items only keep sweeps from overlapping, so one that cannot be read counts as empty.
     let mut sweeps = hub.read(vec![keys::sweeps()]).await?.get_or(&keys::sweeps(), |_| Sweeps::default());
     let running = sweeps.data.running.clone();
@@ -82,9 +75,8 @@ async fn begin_sweep(pipeline: &Pipeline<'_>, scan: &str, is_needed: bool) -> Re
                 .await?;
             return Ok(false);
         }
-        if pipeline.reporter.publish_digest(&record.digest).await.is_err() {
-            publish_later(pipeline, other, record.touched).await;
-        }
+        // A sweep of an earlier release has no item in the outbox that would bring its digest back.
+        let _ = recover_digest(cx, other).await;
     }
     let begin = |sweeps: &mut Sweeps| {
         let is_free = sweeps.running.is_none() || sweeps.running == running;
@@ -123,7 +115,7 @@ pub async fn finish_shard(
     let is_sweep = scan.starts_with(SWEEP);
     metrics.count(Metric::SweepChecked, if is_sweep { checked } else { 0 });
     let Some(total) = total else { return Ok(()) };
-    publish_now_or_later(pipeline, scan).await?;
+    publish_scan(cx, scan).await?;
     if !is_sweep {
         return Ok(());
     }
@@ -141,32 +133,4 @@ pub async fn finish_shard(
         metrics.measure(Metric::SweepSeconds, seconds);
     }
     Ok(())
-}
-
-/// Runs a shard whose id is [`DIGEST`].
-pub async fn retry_digest(pipeline: &Pipeline<'_>, scan: &str) -> Result<(), Failure> {
-    *pipeline.cx.scans.lock(scan).await = pipeline.cx.hub.read_one(&keys::scan(scan)).await?;
-    publish_now_or_later(pipeline, scan).await
-}
-
-/// Fails only if the digest is neither published nor scheduled.
-async fn publish_now_or_later(pipeline: &Pipeline<'_>, scan: &str) -> Result<(), Failure> {
-    let Err(failure) = pipeline.reporter.publish_scan(scan).await else { return Ok(()) };
-    let ended = pipeline.cx.scans.lock(scan).await.data.touched;
-    if publish_later(pipeline, scan, ended).await { Ok(()) } else { Err(failure) }
-}
-
-/// Schedules another try at the digest of a scan that ended at `ended`, and returns whether it could.
-/// Each wait is as long as all the earlier ones together.
-async fn publish_later(pipeline: &Pipeline<'_>, scan: &str, ended: Option<Timestamp>) -> bool {
-    let (cx, now) = (pipeline.cx, pipeline.cx.now());
-    if !cx.has_queue() || !cx.hub.has_table() {
-        return false;
-    }
-    let waited = ended.unwrap_or(now).duration_until(now).try_into().unwrap_or(Duration::ZERO);
-    if waited < DIGEST_KEPT {
-        let job = Job::Shard(Box::new(Shard { scan: scan.into(), id: DIGEST.into(), ..Shard::default() }));
-        pipeline.scheduler.add(ScheduledJob { due: now + waited.max(SETTLE), lane: Lane::Sweep, job });
-    }
-    pipeline.scheduler.flush().await
 }

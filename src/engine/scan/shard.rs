@@ -9,6 +9,7 @@ use crate::aws::{Failure, Fault};
 use crate::batch::group_by_cost;
 use crate::engine::pipeline::{Pipeline, Results};
 use crate::engine::schedule::transport::fit_messages;
+use crate::findings::outlets::publish_scan;
 use crate::ledger::job::{Job, Lane, Listing, ScheduledJob, Shard};
 use crate::ledger::request::Request;
 use crate::plan::SETTLE;
@@ -30,13 +31,7 @@ struct Remainder {
 
 /// `messages` are those to deliver again if the shard cannot finish.
 pub async fn run(pipeline: Pipeline<'_>, mut shard: Shard, messages: &BTreeSet<usize>) -> Results {
-    let Pipeline { cx, kinds, scheduler, reporter, .. } = &pipeline;
-    if shard.id == progress::DIGEST {
-        if progress::retry_digest(&pipeline, &shard.scan).await.is_err() {
-            scheduler.fail(messages);
-        }
-        return pipeline.finish().await;
-    }
+    let Pipeline { cx, kinds, scheduler, .. } = &pipeline;
     cx.is_listing.set(true);
     shard.requests_mut().for_each(|request| request.messages.clone_from(messages));
     kinds.reconcile(std::mem::take(&mut shard.requests)).await;
@@ -56,7 +51,7 @@ pub async fn run(pipeline: Pipeline<'_>, mut shard: Shard, messages: &BTreeSet<u
     if is_stuck || !send_children(&pipeline, &shard, children).await {
         scheduler.fail(messages);
         if !cx.hub.has_table() || is_hopeless {
-            let _ = reporter.publish_scan(&shard.scan).await;
+            let _ = publish_scan(cx, &shard.scan).await;
         }
     }
     pipeline.finish().await

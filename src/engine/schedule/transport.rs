@@ -4,20 +4,23 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::Serialize;
 use serde_json::json;
 
-use crate::aws::{FILTER_VALUES, Failure, Key};
+use crate::aws::{Api, FILTER_VALUES, Failure, Fault, Key};
 use crate::batch::{attempt_all, group_by_cost};
 use crate::ledger::job::{Job, Lane, MAX_HOPS, Message, ScheduledJob};
 use crate::ledger::keys::{WAITS, sortable};
+use crate::ledger::outbox::Undelivered;
 use crate::ledger::request::Request;
 use crate::model::digest;
+use crate::plan::SETTLE;
 use crate::reconcile::context::{Caller, Context};
 
 /// A job that is due later than this waits in the table. It is the tick's five minutes, and one more
 /// in case the tick is late.
 const HORIZON: Duration = Duration::from_secs(6 * 60);
-/// The most that the requests of one message take. A message may also have to fit a table item.
+/// The most that the contents of one message take. A message may also have to fit a table item.
 const MESSAGE_BYTES: usize = 100_000;
 /// If more waits than this are due at once, they go to the sweep queue, so that events stay ahead of them.
 const CROWD: usize = 100;
@@ -82,13 +85,30 @@ fn bundle(jobs: Vec<ScheduledJob>) -> Vec<ScheduledJob> {
     bundled
 }
 
-/// Splits `requests` into groups of at most `size`, each small enough for one message.
-pub fn fit_messages(requests: Vec<Request>, size: usize) -> Vec<Vec<Request>> {
-    let with_bytes = requests.into_iter().map(|request| {
-        let bytes = json!(request).to_string().len();
-        (request, bytes)
+/// Splits `items` into groups of at most `size`, each small enough for one message.
+pub fn fit_messages<T: Serialize>(items: Vec<T>, size: usize) -> Vec<Vec<T>> {
+    let with_bytes = items.into_iter().map(|item| {
+        let bytes = json!(item).to_string().len();
+        (item, bytes)
     });
     group_by_cost(with_bytes, MESSAGE_BYTES, size)
+}
+
+/// Sends findings that the table would not take through the sweep queue, with a delay that doubles with
+/// each try. The chain of messages may be a little longer than others, since the table cannot continue it.
+pub async fn send_findings(cx: &Context<'_>, findings: Vec<Undelivered>) -> Result<(), Failure> {
+    let sent = if cx.has_queue() && cx.hop < MAX_HOPS + 2 {
+        let due = cx.now() + SETTLE * (1 << cx.hop);
+        let job = |findings| ScheduledJob { due, lane: Lane::Sweep, job: Job::Deliver { findings } };
+        send(cx, fit_messages(findings, usize::MAX).into_iter().map(job).collect()).await
+    } else {
+        Err(Failure::new(
+            Api::SendMessageBatch,
+            Fault::Refused,
+            "there is no queue, or the chain of messages is too long",
+        ))
+    };
+    sent.inspect_err(|error| tracing::error!(%error, "a finding could not be queued for later delivery"))
 }
 
 /// Turns the table's waits that are due before the next tick into delayed messages.

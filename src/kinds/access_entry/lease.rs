@@ -86,7 +86,7 @@ impl<'a> ClusterLease<'a> {
         write: &EntryWrite,
     ) -> Result<(), Failure> {
         let result = writer.until(self.writes_end).write_entry(entry, write).await;
-        if result.as_ref().is_err_and(|failure| failure.fault == Fault::Unavailable) {
+        if result.as_ref().is_err_and(|failure| failure.may_have_landed) {
             self.is_in_doubt.set(true);
         }
         result

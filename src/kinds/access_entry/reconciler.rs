@@ -17,6 +17,7 @@ use crate::model::{Entry, Principal, Reason, Target};
 use crate::reconcile::check::Check;
 use crate::reconcile::context::Context;
 use crate::reconcile::reconciler::{Coverage, FRESH, Reconciler, Scope};
+use crate::reconcile::write_ahead::withdraw;
 
 /// This many entries are read together, at two calls each.
 const GROUP: usize = 60;
@@ -50,7 +51,7 @@ impl Reconciler for AccessEntries<'_> {
             by_cluster.entry(request.target.cluster().unwrap_or_default().into()).or_default().push(request);
         }
         for (name, requests) in &by_cluster {
-            for requests in requests.chunks(self.scaled(GROUP)) {
+            for requests in requests.chunks(self.scaled(GROUP)).take_while(|_| !self.cx.is_interrupted()) {
                 Box::pin(self.reconcile_group(name, requests)).await;
             }
         }
@@ -105,7 +106,8 @@ impl<'a> AccessEntries<'a> {
             true => ClusterLease::take_if_unused(cx, name, &round.ledger, round.read_at).await,
             false => None,
         };
-        for requests in self.write(round, lease, Try::First).await.chunks(self.scaled(WRITTEN)) {
+        let again = self.write(round, lease, Try::First).await;
+        for requests in again.chunks(self.scaled(WRITTEN)).take_while(|_| !cx.is_interrupted()) {
             match ClusterLease::wait(cx, name).await {
                 Ok(None) => self.finish_as_busy(read(cx, &self.iam, name, requests).await),
                 Ok(lease) => {
@@ -141,8 +143,10 @@ impl<'a> AccessEntries<'a> {
                     break;
                 };
                 write(cluster, lease, &mut check, entry.as_ref()).await;
-                let lost_race_to_create = check.faults.last() == Some(&Fault::Exists) && entry.is_none();
+                let lost_race_to_create =
+                    check.faults.last() == Some(&Fault::Exists) && entry.is_none() && !check.is_in_doubt;
                 if lost_race_to_create && attempt == Try::First && cx.save_record(&mut check).await.is_ok() {
+                    withdraw(cx, &mut check).await;
                     again.push(check.into_check().request);
                 } else {
                     done.push((check, entry));

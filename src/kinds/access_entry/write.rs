@@ -8,11 +8,12 @@ use super::lockout::guard_admin;
 use super::read::principal;
 use crate::aws::{EntryAddress, Failure, Fault};
 use crate::model::{Entry, EntryWrite, Field};
-use crate::plan::{Drift, Plan, Replacement, creation_steps, entry_steps};
+use crate::plan::{Drift, Plan, Replacement, creation_steps, entry_steps, hold_dependents};
 use crate::reconcile::apply::apply;
 use crate::reconcile::claim::{Cleared, claim};
 use crate::reconcile::context::Context;
 use crate::reconcile::guard::{Guarded, hold_if_interrupted};
+use crate::reconcile::write_ahead::write_ahead;
 
 /// EKS can take several seconds to show a deletion or a creation to the next call.
 const FURTHER_TRIES: usize = 3;
@@ -50,6 +51,10 @@ pub async fn write(
             check.fail_drifts(|_| true, &failure);
         }
     }
+    // Holding the dependents first keeps the finding to what will really be written.
+    hold_dependents(&mut check.plan, live);
+    let changes = check.plan.planned().map(Drift::change).collect();
+    write_ahead(cx, [(&mut **check, changes)]).await;
     let (writer, address) = (check.writer(cx), EntryAddress::new(cluster.name, &arn, live));
     let write = async |write: &EntryWrite| lease.write(&writer, &address, write).await;
     if let Some(replacement) = live.and_then(|old| Replacement::of(&check.plan, old)) {
@@ -78,8 +83,7 @@ async fn replace(
         return check.plan.warnings.extend(warnings.into_iter().flatten());
     }
     if let Err(failure) = write(&EntryWrite::Delete).await {
-        let may_have_landed = failure.fault == Fault::Unavailable;
-        check.plan.warnings.extend(replacement.kept_warning().filter(|_| may_have_landed));
+        check.plan.warnings.extend(replacement.kept_warning().filter(|_| failure.may_have_landed));
         return check.fail_drifts(|_| true, &failure);
     }
     // No later check can restore an undeclared value, so a fault that may pass is waited out here.

@@ -2,20 +2,25 @@
 
 use std::time::Duration;
 
-use crate::aws::{Failure, Fault, Stored, Writer};
+use crate::aws::{Failure, Stored, Writer};
 use crate::ledger::keys;
 use crate::model::{Instance, Power, Reason};
-use crate::plan::{Drift, Journal, Move, Phase, Restarts, Step, Tried, Verdict, instance_steps};
+use crate::plan::{Drift, Journal, Move, Phase, Plan, Restarts, Step, Tried, Verdict, instance_steps};
 use crate::reconcile::apply::apply;
 use crate::reconcile::check::Check;
 use crate::reconcile::claim::Cleared;
 use crate::reconcile::context::Context;
+use crate::reconcile::write_ahead::write_ahead;
 
 /// No other invocation touches the journal for this long after a move begins.
 const TERM: Duration = Duration::from_secs(60);
 /// The move's calls must end within this time. A call that is cut off has the rest of the term to land
 /// and to show in reads.
 const CALLS: Duration = Duration::from_secs(30);
+
+pub fn hold_while_restarting(plan: &mut Plan) {
+    plan.hold(Drift::needs_stop, Reason::Restarting, "undrift is restarting the instance to change this");
+}
 
 /// One invocation's exclusive use of an instance's journal.
 pub struct JournalLease<'a> {
@@ -86,7 +91,7 @@ impl<'a> JournalLease<'a> {
     /// Frees the journal for the next invocation, and returns `result`. After a call that got no answer
     /// and may still land, the lease runs its full term instead.
     async fn release(&mut self, result: Result<(), Failure>) -> Result<(), Failure> {
-        if !result.as_ref().is_err_and(|failure| failure.fault == Fault::Unavailable) {
+        if !result.as_ref().is_err_and(|failure| failure.may_have_landed) {
             self.journal.busy_until = None;
             self.journal.moved = self.cx.now();
             self.save().await?;
@@ -100,6 +105,11 @@ impl<'a> JournalLease<'a> {
         if !self.save().await? {
             return Ok(());
         }
+        let mut stopping = check.plan.clone();
+        hold_while_restarting(&mut stopping);
+        let changes =
+            stopping.drifts.iter().filter(|drift| drift.is_held(Reason::Restarting)).map(Drift::change);
+        write_ahead(self.cx, [(&mut **check, changes.collect())]).await;
         match self.writer.stop(&self.id).await {
             // Someone else had stopped it and the read was stale, so undrift must not start it.
             Ok(Power::Stopping | Power::Stopped) if is_first => self.replace(None).await.map(drop),
@@ -215,9 +225,13 @@ impl<'a> JournalLease<'a> {
         // This is saved before the journal is removed. Otherwise a crash would let the same restart begin again.
         let add = |tried: &mut Tried| tried.add(&outcome, now);
         self.cx.closing.update(&keys::tried(&check.request.target), &mut Stored::default(), add).await?;
+        // Once the journal is gone, nothing else records what became of the restart.
+        let prompted_by = std::mem::replace(&mut check.request.prompt.actor, self.journal.actor.clone());
+        write_ahead(self.cx, [(&mut *check, outcome.clone())]).await;
         if self.replace(None).await? {
             check.restart_outcome = outcome;
-            check.request.prompt.actor = self.journal.actor.take();
+        } else {
+            check.request.prompt.actor = prompted_by;
         }
         Ok(())
     }

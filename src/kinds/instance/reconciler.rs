@@ -1,5 +1,6 @@
 //! The loop for instances: read, plan, guard, claim, write, restart.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -14,15 +15,16 @@ use crate::ledger::keys;
 use crate::ledger::record::OpenRecord;
 use crate::ledger::request::Request;
 use crate::ledger::snapshot::LedgerSnapshot;
-use crate::model::{Power, Target, tags_of};
-use crate::plan::{hold_instance_dependents, instance_steps, plan_instance};
+use crate::model::{Instance, InstanceWrite, Power, Target, tags_of};
+use crate::plan::{Plan, Step, hold_instance_dependents, instance_steps, plan_instance};
 use crate::reconcile::apply::apply;
 use crate::reconcile::check::{Check, Ending};
 use crate::reconcile::claim::{Cleared, claim};
 use crate::reconcile::context::Context;
 use crate::reconcile::documents::{DocumentCache, report_broken};
-use crate::reconcile::guard::guard;
+use crate::reconcile::guard::{guard, hold_if_interrupted};
 use crate::reconcile::reconciler::{Coverage, Due, FRESH, Reconciler, Scope};
+use crate::reconcile::write_ahead::write_ahead;
 
 /// At most this many instances are read in detail and planned together, so that a batch which runs out
 /// of time has still finished some.
@@ -177,10 +179,13 @@ impl<'a> Instances<'a> {
         });
         for group in group_by_cost(with_cost, cx.aws.calls_in(Api::DescribeInstanceAttribute, READING), GROUP)
         {
+            if cx.is_interrupted() {
+                return;
+            }
             let (mut writing, others): (Vec<_>, _) = (self.decide(group, ledger).await.into_iter())
                 .partition(|(check, _)| check.plan.has_writes() && !cx.options.preview);
             self.write(others, ledger, read_at).await;
-            while !writing.is_empty() {
+            while !writing.is_empty() && !cx.is_interrupted() {
                 let round = Vec::from_iter(writing.drain(..writing.len().min(ROUND)));
                 if cx.now() <= read_at + FRESH {
                     self.write(round, ledger, read_at).await;
@@ -216,29 +221,29 @@ impl<'a> Instances<'a> {
 
     /// Makes the planned writes, moves each restart on by one step, and finishes the checks.
     async fn write(&self, mut round: Vec<Subject<Cleared>>, ledger: &LedgerSnapshot, read_at: Timestamp) {
-        concurrently(round.iter_mut().map(|subject| self.write_without_restart(subject, ledger))).await;
+        let cx = self.cx;
+        round.iter_mut().for_each(|(check, _)| hold_if_interrupted(cx, &mut check.plan));
+        let mut writing = Vec::from_iter(round.iter_mut().filter_map(|(check, instance)| {
+            let instance = instance.as_ref().filter(|_| check.plan.has_writes())?;
+            Some((steps_without_restart(&mut check.plan, instance, ledger), check, instance))
+        }));
+        let changes = writing.iter_mut().map(|(steps, check, _)| {
+            let drifts = steps.iter().flat_map(|step| &step.corrects).collect::<BTreeSet<_>>();
+            let changes = drifts.into_iter().map(|&at| check.plan.drifts[at].change()).collect();
+            (&mut ***check, changes)
+        });
+        write_ahead(cx, changes).await;
+        concurrently(writing.into_iter().map(async |(steps, check, instance)| {
+            let (writer, replan) =
+                (check.writer(cx), |plan: &mut Plan| instance_steps(plan, instance, false));
+            apply(cx, check, &steps, replan, async |write| writer.write_instance(instance, write).await)
+                .await;
+        }))
+        .await;
         for (mut check, instance) in round {
             Box::pin(restart::advance(self.cx, &mut check, instance.as_ref(), ledger, read_at)).await;
             self.finish((check.into_check(), instance));
         }
-    }
-
-    /// On an instance that someone else has stopped, no write needs a restart.
-    async fn write_without_restart(&self, (check, instance): &mut Subject<Cleared>, ledger: &LedgerSnapshot) {
-        let Some(instance) = instance.as_ref().filter(|_| check.plan.has_writes()) else { return };
-        let mut steps = instance_steps(&mut check.plan, instance, false);
-        if instance.power == Power::Stopped && restart::journal(&instance.id, ledger).is_none() {
-            steps.extend(instance_steps(&mut check.plan, instance, true));
-        }
-        let writer = check.writer(self.cx);
-        apply(
-            self.cx,
-            check,
-            &steps,
-            |plan| instance_steps(plan, instance, false),
-            async |write| writer.write_instance(instance, write).await,
-        )
-        .await;
     }
 
     fn finish(&self, (mut check, instance): Subject) {
@@ -246,6 +251,19 @@ impl<'a> Instances<'a> {
         check.is_cheap_to_recheck = is_plainly_in_sync(&check);
         self.cx.finish(check);
     }
+}
+
+/// On an instance that someone else has stopped, no write needs a restart.
+fn steps_without_restart(
+    plan: &mut Plan,
+    instance: &Instance,
+    ledger: &LedgerSnapshot,
+) -> Vec<Step<InstanceWrite>> {
+    let mut steps = instance_steps(plan, instance, false);
+    if instance.power == Power::Stopped && restart::journal(&instance.id, ledger).is_none() {
+        steps.extend(instance_steps(plan, instance, true));
+    }
+    steps
 }
 
 /// Returns whether the instance is unmanaged, or DescribeInstances alone shows that it is in sync.

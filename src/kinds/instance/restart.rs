@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::journal_lease::JournalLease;
+use super::journal_lease::{JournalLease, hold_while_restarting};
 use super::line;
 use crate::aws::Fault;
 use crate::ledger::job::{MAX_HOPS, next_multiple};
@@ -97,11 +97,7 @@ fn still_needs_stop(check: &Check) -> Option<bool> {
 }
 
 fn poll(cx: &Context<'_>, check: &mut Check, interval: Duration) {
-    check.plan.hold(
-        Drift::needs_stop,
-        Reason::Restarting,
-        "undrift is restarting the instance to change this",
-    );
+    hold_while_restarting(&mut check.plan);
     // A restart that has begun is finished even if its scan has reached its limit.
     check.request.scan = None;
     // At the end of a chain of messages, the tick carries the restart on.

@@ -335,3 +335,21 @@ async fn ctrl_c_after_the_delete_lets_that_replacement_finish_and_a_second_names
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn doctor_names_a_finding_that_the_topic_has_not_taken_until_it_does() {
+    let (desk, _) = Desk::with_web();
+    desk.declare("shared/owner", "{match: {instances: ['*']}, instance: {tags: {Team: platform}}}");
+    desk.sandbox.inject(Fault::new(Effect::Deny).on("sns:Publish"));
+    desk.sweep().await;
+    let problems = findings(&desk, "problem").await;
+    assert!(
+        problems[0].starts_with("findings: 1 finding has not reached") && problems.len() == 1,
+        "{problems:?}"
+    );
+
+    desk.sandbox.clear_faults();
+    desk.pump.fire(Schedule::Tick);
+    desk.settle().await;
+    desk.run("doctor").await.ends(Exit::Well);
+}

@@ -41,6 +41,7 @@ impl Scenario {
         let mut resources = survey(sandbox);
         resources.values_mut().for_each(|facts| drop(facts.remove("arn")));
         let oracle = simulation.oracle();
+        oracle.reports.check(sandbox)?;
         Ok(((resources, oracle.stops(&instance(1)), oracle.is_restarting()), calls))
     }
 
@@ -70,7 +71,8 @@ impl Scenario {
 
 /// Whether it is a write that a later decision can depend on.
 fn is_read_again(call: &Call) -> bool {
-    let is_aside = ["budget", "history", "pulse"].iter().any(|item| call.params["Item"]["pk"]["S"] == *item);
+    let names = |item| call.to_string().contains(&format!("pk.S={item}"));
+    let is_aside = ["budget", "history", "outbox", "pulse"].into_iter().any(names);
     call.write && call.service != "sns" && !is_aside
 }
 

@@ -51,7 +51,7 @@ impl Simulation {
         self.pass(minutes(15)).await?;
         let later = self.oracle().writes.get(writes).map(|call| format!("{} {call}", call.time));
         ensure!(later.is_none(), WritesGoOn, "all was settled before {later:?}");
-        Ok(())
+        self.oracle().reports.check(sandbox)
     }
 
     async fn is_settled(&self) -> Verdict {

@@ -52,6 +52,11 @@ impl Resource {
         }
     }
 
+    pub fn name(&self) -> &str {
+        let (Self::Instance(name) | Self::Entry(name)) = self;
+        name
+    }
+
     pub fn of_principal(arn: &str) -> Self {
         entry(arn.rsplit('/').next().unwrap())
     }

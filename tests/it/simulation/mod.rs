@@ -11,6 +11,7 @@ mod facts;
 mod histories;
 mod oracle;
 mod races;
+mod reports;
 mod rivals;
 mod run;
 mod seeds;

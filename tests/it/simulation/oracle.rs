@@ -14,6 +14,7 @@ use super::documents::{Document, Wish, places};
 use super::facts::{
     CLUSTER, Facts, NAMESPACES, NEEDING_STOP, Resource, is_admin, level, members, survey, value,
 };
+use super::reports::{Reports, Written};
 
 const GRACE: Duration = Duration::from_secs(600);
 /// Five minutes, from a launch time that EC2 gives to the second.
@@ -51,6 +52,7 @@ pub enum Rule {
     NotConverged,
     WritesGoOn,
     LimitPassed,
+    Unreported,
 }
 
 pub type Verdict<T = ()> = Result<T, Breach>;
@@ -126,6 +128,7 @@ pub struct Oracle {
     /// The function's writes to EC2 and EKS, those that failed too.
     pub writes: Vec<Call>,
     pub calls: usize,
+    pub reports: Reports,
     /// Whether a restart by the function has failed: at its start, at its status checks, or by a termination.
     pub has_failed_to_start: bool,
 
@@ -225,6 +228,7 @@ impl Oracle {
 
     fn follow_function(&mut self, sandbox: &Sandbox, call: &Call, number: u64) -> Verdict {
         self.calls += 1;
+        self.reports.follow(call, number);
         let fresh = || Invocation { began: call.time, ..Invocation::default() };
         let invocation = self.invocations.entry(number).or_insert_with(fresh);
         let is_done = call.outcome == Outcome::Done;
@@ -310,6 +314,7 @@ impl Oracle {
             if let Some((call, began)) = call.zip(began) {
                 let (resource, before, after) = (&resource, &before, &after);
                 let write = Write { call, resource, before, after, began, since: began - self.lag };
+                self.expect_report(&write);
                 verdict = verdict.and(self.check(sandbox, &write));
             }
             let life = self.lives.get_mut(&resource).unwrap();
@@ -332,6 +337,35 @@ impl Oracle {
             life.facts.0.push((now, after));
         }
         verdict
+    }
+
+    fn expect_report(&mut self, &Write { call, resource, before, after, began, .. }: &Write<'_>) {
+        let changed = before.keys().chain(after.keys()).filter(|path| before.get(*path) != after.get(*path));
+        let mut paths =
+            Vec::from_iter(changed.filter(|path| !["power", "arn"].contains(&path.as_str())).cloned());
+        let is_power = matches!(call.action.as_str(), "StopInstances" | "StartInstances");
+        let journal = self.lives[resource].journal;
+        // A restart's stops, changes and starts are reported together.
+        let restart =
+            journal.filter(|_| is_power || paths.iter().any(|path| NEEDING_STOP.contains(&path.as_str())));
+        // A write of a whole set may be for one member, and carry the others as a stale read showed them.
+        if call.action == "UpdateAccessEntry" {
+            paths = vec!["kubernetesGroups".into(), "username".into()];
+        } else if paths.iter().any(|path| path.starts_with("securityGroups")) {
+            paths = vec!["securityGroups".into()];
+        } else if restart.is_some() {
+            paths = NEEDING_STOP.map(String::from).into();
+        }
+        if !paths.is_empty() && call.to_string().contains(resource.name()) {
+            let (began, is_restart) = (restart.unwrap_or(began).min(began), restart.is_some());
+            self.reports.writes.push(Written {
+                resource: resource.clone(),
+                call: call.clone(),
+                paths,
+                began,
+                is_restart,
+            });
+        }
     }
 
     fn check(&mut self, sandbox: &Sandbox, write: &Write<'_>) -> Verdict {

@@ -64,6 +64,7 @@ async fn campaign(seed: u64, is_edit: bool) -> Verdict {
     simulation.play(&[start]).await?;
     simulation.pass(minutes(30)).await?;
 
+    simulation.oracle().reports.check(sandbox)?;
     assert!(faults.iter().any(|&fault| sandbox.hits(fault) > 0));
     let corrected = sandbox.instances().iter().filter(|instance| instance.disable_api_termination).count();
     let corrected = corrected - (FLEET - FLEET / 3);

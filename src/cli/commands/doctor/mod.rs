@@ -67,6 +67,7 @@ pub async fn doctor(context: &Context, args: args::Doctor) -> Result<Exit> {
         match session.engine.vitals().await {
             Ok(vitals) => {
                 checks.extend(ledger(&vitals, settings, aws.now()).map(|(name, found)| (name, Ok(found))));
+                checks.push(("findings", session.engine.undelivered().await.map(undelivered)));
                 checks.push(("table", unreadable(&session, &vitals).await));
             }
             Err(failure) => checks.push(("table", Err(failure))),
@@ -155,6 +156,14 @@ fn dead_letters(queue: &str, length: u64) -> Findings {
         count(length as usize, "message")
     );
     each(Grade::Problem, (length > 0).then_some(problem), "none")
+}
+
+fn undelivered(waiting: usize) -> Findings {
+    let problem = format!(
+        "{} not reached the history or the topic: the function tries again every five minutes, and its log has the cause",
+        if waiting == 1 { "1 finding has".into() } else { format!("{waiting} findings have") }
+    );
+    each(Grade::Problem, (waiting > 0).then_some(problem), "all have been delivered")
 }
 
 fn ledger(vitals: &Vitals, settings: &Settings, now: Timestamp) -> [(&'static str, Findings); 4] {

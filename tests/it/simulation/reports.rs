@@ -1,0 +1,98 @@
+//! Each write that the function makes must reach the history and the topic.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use undrift::sandbox::{Call, Effect, Outcome, Sandbox};
+
+use super::facts::Resource;
+use super::oracle::{Verdict, ensure};
+
+/// Two invocations that make the same correction within this time share one message.
+const TOGETHER: Duration = Duration::from_secs(30);
+
+/// A write that changed a resource.
+#[derive(Debug)]
+pub struct Written {
+    pub resource: Resource,
+    pub call: Call,
+    /// A finding about the write names one of these paths, or a member of one.
+    pub paths: Vec<String>,
+    /// When its invocation, or the restart that it belongs to, began.
+    pub began: Timestamp,
+    pub is_restart: bool,
+}
+
+#[derive(Default)]
+pub struct Reports {
+    pub writes: Vec<Written>,
+    messages: Vec<(Timestamp, String)>,
+    /// The invocations for which the table failed, and those that died or for which the queue failed.
+    without_table: BTreeSet<u64>,
+    without_queue: BTreeSet<u64>,
+}
+
+/// Spells `tags["a-b"]` as the oracle does.
+fn plain(text: &str) -> String {
+    text.replace("[\"", ".").replace("\"]", "")
+}
+
+impl Reports {
+    pub fn follow(&mut self, call: &Call, invocation: u64) {
+        let is_troubled = call.fault.is_some() || call.outcome == Outcome::NeverArrived;
+        if matches!(call.fault, Some(Effect::KillBefore | Effect::KillAfter))
+            || (is_troubled && call.service == "sqs")
+        {
+            self.without_queue.insert(invocation);
+        } else if is_troubled && call.service == "dynamodb" && call.to_string().contains("pk.S=outbox") {
+            self.without_table.insert(invocation);
+        }
+        if call.action == "Publish" && call.outcome == Outcome::Done {
+            self.messages.push((call.time, plain(call.params["Message"].as_str().unwrap())));
+        }
+    }
+
+    /// The promise holds whichever one thing fails. So a write is excused only if the outbox could not be
+    /// written, and its invocation then also died or lost the queue.
+    pub fn check(&self, sandbox: &Sandbox) -> Verdict {
+        let items = sandbox.items("history").into_iter();
+        let history =
+            Vec::from_iter(items.map(|item| item["data"]["S"].as_str().unwrap().parse::<Value>().unwrap()));
+        let is_excused = |it: &&Written| {
+            [&self.without_table, &self.without_queue]
+                .iter()
+                .all(|set| set.contains(&it.call.invocation.unwrap()))
+        };
+        for write in self.writes.iter().filter(|write| !is_excused(write)) {
+            let Written { resource, call, .. } = write;
+            let is_recorded = history.iter().any(|finding| write.is_in(finding));
+            ensure!(is_recorded, Unreported, "the history lacks {resource:?}: {} {call}", call.time);
+            let is_published = self.messages.iter().any(|(time, text)| write.is_published_by(*time, text));
+            ensure!(is_published, Unreported, "the topic lacks {resource:?}: {} {call}", call.time);
+        }
+        Ok(())
+    }
+}
+
+impl Written {
+    fn is_in(&self, finding: &Value) -> bool {
+        let reports_it = |change: &Value| {
+            let is_unconfirmed =
+                change["message"].as_str().is_some_and(|it| it.contains("never saw AWS's answer"));
+            self.paths.iter().any(|path| plain(change["path"].as_str().unwrap()).starts_with(path))
+                && (change["outcome"] == "corrected" || is_unconfirmed || self.is_restart)
+        };
+        finding["target"] == self.resource.target()
+            && finding["time"].as_str().unwrap().parse::<Timestamp>().unwrap() >= self.began
+            && finding["changes"].as_array().unwrap().iter().any(reports_it)
+    }
+
+    fn is_published_by(&self, time: Timestamp, text: &str) -> bool {
+        let names_it = text.contains(&format!("{}: ", self.resource.target()))
+            && self.paths.iter().any(|path| text.contains(&format!("- {path}")));
+        let leaves_some_out = text.contains("more: see `undrift history`");
+        time >= self.began - TOGETHER && (names_it || leaves_some_out)
+    }
+}
