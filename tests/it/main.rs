@@ -11,6 +11,7 @@ mod foreseen;
 mod handler;
 mod isolation;
 mod lost_access;
+mod planner;
 mod promises;
 mod refusals;
 mod resizing;
