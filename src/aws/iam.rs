@@ -7,7 +7,7 @@ use super::reply::required;
 use super::{Api, Aws, Failure, Page, timestamp};
 
 /// Returns the marker for the next page. A truncated list with no marker is a failure.
-fn next(api: Api, is_truncated: bool, marker: Option<String>) -> Result<Option<String>, Failure> {
+pub(super) fn next(api: Api, is_truncated: bool, marker: Option<String>) -> Result<Option<String>, Failure> {
     if is_truncated { required(api, "Marker", marker).map(Some) } else { Ok(marker) }
 }
 

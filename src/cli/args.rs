@@ -17,7 +17,7 @@ macro_rules! examples {
 #[command(name = "undrift", bin_name = "undrift", version, max_term_width = 110)]
 #[command(after_help = concat!(
     examples!("undrift demo", "undrift import --all --dir documents", "undrift plan --dir documents", "undrift push documents"),
-    "\n\nA TARGET is i-0abc, an instance's Name, cluster/NAME, cluster/NAME/PRINCIPAL_ARN, or the ARN of any of them.",
+    "\n\nA TARGET is i-0abc, an instance's Name, cluster/NAME, cluster/NAME/PRINCIPAL, or the ARN of any of them.\nA PRINCIPAL is an ARN, or the name of a role or a permission set.",
     "\nExit status: 0 success, 2 drift remains, 1 any error."
 ))]
 pub struct Arguments {
@@ -135,7 +135,7 @@ pub struct Consent {
 
 #[derive(Args)]
 pub struct Targets {
-    /// An instance's id or Name, cluster/NAME, cluster/NAME/PRINCIPAL_ARN, or an ARN [default: everything]
+    /// An instance's id or Name, cluster/NAME, cluster/NAME/PRINCIPAL, or an ARN [default: everything]
     #[arg(value_name = "TARGET")]
     pub targets: Vec<String>,
 }

@@ -6,6 +6,7 @@ mod commands;
 mod interrupt;
 mod lookups;
 mod output;
+mod roles;
 mod session;
 mod simulated;
 mod storage;

@@ -49,7 +49,8 @@ impl Session {
         match text.parse() {
             Ok(target) => Ok(target),
             Err(_) if text.starts_with("arn:") => self.by_arn(text).await,
-            Err(error) if text.is_empty() || text.starts_with("cluster/") => bail!(error),
+            Err(error) if text.is_empty() => bail!(error),
+            Err(_) if text.starts_with("cluster/") => self.entry_by_name(text).await,
             Err(_) => self.by_name(text).await,
         }
     }

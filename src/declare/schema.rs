@@ -5,8 +5,9 @@ use serde_json::{Value as Json, json};
 use super::parse::document::SPARE_PREFIX;
 use super::parse::fields::USER_DATA_BASE64;
 use super::parse::names::{MAX_TAG_KEY, MAX_TAG_VALUE};
+use super::parse::principal;
 use super::parse::settings::{self, DAYS, MODES, OWNERSHIPS, RESTARTS, UNDECLARED};
-use crate::model::{Field, Kind, Shape};
+use crate::model::{Field, Kind, PrincipalName, Shape};
 
 /// Returns one JSON Schema for instance, cluster and shared documents. It uses draft 7, which has the widest
 /// editor support.
@@ -31,7 +32,17 @@ pub fn schema() -> Json {
     }
     entry["properties"]["expires"] =
         help(text(), "undrift deletes the access entry at this time, such as 2026-01-05T18:00:00Z.");
-    entry["required"] = json!([Field::PrincipalArn.name()]);
+    for (key, text) in [
+        (
+            PrincipalName::PERMISSION_SET,
+            "A permission set of IAM Identity Center, whose role in the cluster's account gets the entry.",
+        ),
+        (PrincipalName::ROLE, "The name of a role in the cluster's account, without its path."),
+    ] {
+        let pattern = format!("^[A-Za-z0-9+=,.@_-]{{1,{}}}$", PrincipalName::longest(key));
+        entry["properties"][key] = help(json!({"type": ["string", "number"], "pattern": pattern}), text);
+    }
+    entry["oneOf"] = json!(principal::KEYS.map(|key| json!({"required": [key]})));
     add_settings(&mut entry, &[Kind::Entry]);
 
     let mut root = object(json!({

@@ -7,7 +7,7 @@ use jiff::civil::{Time, Weekday};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Field, Path, Pattern, State, Value, is_reserved_tag};
+use super::{Field, Naming, Path, Pattern, State, Value, is_reserved_tag};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Declaration {
@@ -22,6 +22,8 @@ pub struct Declaration {
     pub ignore: Vec<(Pattern, Source)>,
     /// `None` for an instance, and for an entry that only tags declare.
     pub presence: Option<Presence>,
+    /// Set if a document lists the entry by the name of a role or a permission set.
+    pub naming: Option<Naming>,
     /// Written when the entry is created, and not compared afterwards.
     pub initial: State,
     pub restart: Restart,

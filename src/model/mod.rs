@@ -5,6 +5,7 @@ mod declaration;
 mod field;
 mod live;
 mod path;
+mod principal_name;
 mod report;
 mod settings;
 mod spelling;
@@ -23,6 +24,7 @@ pub use live::{
     default_username, entry_type, is_aws, is_eks_managed, is_reserved_tag, members, tags_of, text_of,
 };
 pub use path::{Path, PathError, Pattern};
+pub use principal_name::{IDENTITY_CENTER_PATH, Link, Naming, PrincipalName, Role, Roles, Unresolved};
 pub use report::{Change, Outcome, Reason, Report, ResourceReport, Status};
 pub use settings::{Settings, SettingsError};
 pub use spelling::key_meant;

@@ -93,7 +93,7 @@ pub enum Reason {
     Limit,
     Immutable,
     Unsupported,
-    /// A security group's name matches no group.
+    /// A security group's name matches no group, or a permission set matches several roles.
     Unresolved,
     Lockout,
     RequiredTag,

@@ -6,6 +6,8 @@ const OTHER_SPELLINGS: &[(&str, &[&str])] = &[
     ("username", &["kubernetesUsername", "kubernetesUser", "k8sUsername", "user"]),
     ("kubernetesGroups", &["groups", "group", "k8sGroups"]),
     ("principalArn", &["principal", "arn", "roleArn", "userArn"]),
+    ("permissionSet", &["permissionSetName", "ssoPermissionSet"]),
+    ("roleName", &["role", "iamRole", "iamRoleName"]),
     ("accessEntries", &["entries", "accessEntry", "iamIdentityMappings"]),
     ("accessPolicies", &["policies", "accessPolicy", "policyAssociations", "associatedAccessPolicies"]),
     ("policyArn", &["policy", "policyName", "arn", "name"]),

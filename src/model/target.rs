@@ -84,7 +84,7 @@ impl fmt::Display for Target {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not a target: write i-0abc, cluster/NAME or cluster/NAME/PRINCIPAL_ARN")]
+#[error("{0:?} is not a target: write i-0abc, cluster/NAME or cluster/NAME/PRINCIPAL")]
 pub struct TargetError(pub String);
 
 /// Parsing validates ids strictly, because they go into EC2 filters, where `*` would match every instance.

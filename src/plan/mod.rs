@@ -12,6 +12,7 @@ mod instance_steps;
 mod joined_groups;
 mod journal;
 mod lockout;
+mod naming;
 mod owners;
 mod pauses;
 mod record;
@@ -34,6 +35,7 @@ pub use self::lockout::{
     GRACE, MOST_PRUNED, admin_since, declares_admin, keep_admin_in_doubt, keep_last_admin, outlasts, prune,
     removes_admin,
 };
+pub use self::naming::{hold_for_naming, unresolved_name};
 pub use self::owners::owner;
 pub use self::pauses::{Pause, Pauses, hold_for_outage};
 pub use self::record::{Event, Prompt, Record};

@@ -8,6 +8,7 @@ use crate::cli::Exit;
 use crate::cli::args::Accept;
 use crate::cli::output::page::{BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW, count};
 use crate::cli::output::render::{self, Names};
+use crate::cli::roles::refusal_for_name;
 use crate::cli::session::{Context, Session};
 use crate::cli::storage::edits::{self, Edit};
 use crate::cli::storage::folder::{self, Folder};
@@ -46,7 +47,7 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
     let folder = args.dir.map(|dir| Folder::sound(context, &dir)).transpose()?;
     let session = context.connect().await?;
     let targets = session.targets(&args.scope.targets).await?;
-    let (documents, home) = match folder {
+    let (mut documents, home) = match folder {
         Some(folder) => (folder.documents(), Home::Local(folder)),
         None => Store::read(&session).await.map(|store| (store.documents(&[]), Home::Stored(store)))?,
     };
@@ -60,6 +61,7 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
         checked.into_iter().partition(|checked| checked.report.status == Status::Drifted);
     let others = session.report(&others).resources;
 
+    session.resolve_names(&mut documents, drifted.iter().filter_map(|it| it.report.target.cluster())).await;
     let mut acceptance = Acceptance::new(session.prefix(), documents, session.engine.settings().trust_tags);
     let refusals = accept_each(&session, &drifted, &mut acceptance).await?;
     let (mut page, mut accepted, mut refused) = (Page::default(), Vec::new(), Vec::new());
@@ -118,7 +120,11 @@ async fn accept_each(
     // Read the instances only for their security groups' names. The accepted values come from the plan.
     let instances = aws.instances(Selection::Ids(&ids)).await?;
     let mut refusals = Vec::new();
-    for Checked { report, plan, declaration, live } in drifted {
+    for checked @ Checked { report, plan, declaration, live } in drifted {
+        if let Some(refusal) = refusal_for_name(checked, drifted) {
+            refusals.push(vec![refusal]);
+            continue;
+        }
         let paths = Vec::from_iter(plan.drifts.iter().map(|drift| drift.path.clone()));
         let id = report.target.to_string();
         refusals.push(match (&report.target, instances.iter().find(|instance| instance.id == id), live) {

@@ -13,7 +13,8 @@ use crate::cli::session::Context;
 use crate::cli::storage::folder::Folder;
 use crate::engine::{Checked, Options};
 use crate::model::{
-    Declaration, Declared, Doubt, Field, Mode, Origin, Path, Restart, Status, Target, Value, clock,
+    Declaration, Declared, Doubt, Field, Link, Mode, Naming, Origin, Path, Restart, Status, Target, Value,
+    clock,
 };
 
 /// One row of the output: a value or a rule that is declared for the resource.
@@ -74,9 +75,20 @@ fn value_row(declaration: &Declaration, path: &Path, declared: &Declared) -> Row
     row
 }
 
+fn naming_row(Naming { name, link }: &Naming, origin: &Origin) -> Row {
+    let mut row = Row { value: name.text().into(), ..Row::from("value", name.key(), name.text(), origin) };
+    match link {
+        Link::Resolved => {}
+        Link::Replaced(_) => row.notes.push("now another role".into()),
+        Link::InDoubt(_) => row.notes.push("not resolved".into()),
+    }
+    row
+}
+
 fn rows(declaration: &Declaration) -> Vec<Row> {
     let mut rows = Vec::new();
     if let Some(presence) = &declaration.presence {
+        rows.extend(declaration.naming.iter().map(|naming| naming_row(naming, &presence.origin)));
         let state = if presence.present { "present" } else { "absent" };
         rows.push(Row {
             value: state.into(),

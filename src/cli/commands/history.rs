@@ -7,9 +7,10 @@ use crate::cli::Exit;
 use crate::cli::args::History;
 use crate::cli::output::page::{BOLD, DIM, PLAIN, Page, count};
 use crate::cli::output::render::{self, Names};
+use crate::cli::roles::named_entry;
 use crate::cli::session::Context;
 use crate::engine::Finding;
-use crate::model::{Target, TargetError, clock};
+use crate::model::{Principal, Target, TargetError, clock};
 
 pub async fn history(context: &Context, args: History) -> Result<Exit> {
     let session = context.connect().await?;
@@ -29,11 +30,22 @@ pub async fn history(context: &Context, args: History) -> Result<Exit> {
     );
     let actor = args.actor.map(|text| text.to_lowercase());
 
+    // A permission set's history includes that of its earlier roles.
+    let names = args.target.as_deref().and_then(|text| named_entry(text.trim())).map(|(_, names)| names);
+    let name =
+        names.into_iter().flatten().find(|name| target.principal().is_some_and(|arn| name.matches(arn)));
+    let has_name = |past: &Target| {
+        let arn = past
+            .principal()
+            .filter(|arn| Principal::parse(arn).is_some_and(|it| it.account == session.account));
+        past.cluster() == target.cluster()
+            && name.as_ref().zip(arn).is_some_and(|(name, arn)| name.matches(arn))
+    };
     let is_wanted = |Finding { time, operator, resource, .. }: &Finding| {
         let is_target = match &target {
             Target::Sweep => true,
             Target::Cluster(name) => resource.target.cluster() == Some(name),
-            one => resource.target == *one,
+            one => resource.target == *one || has_name(&resource.target),
         };
         let mut people = resource.actor.iter().chain(operator);
         is_target

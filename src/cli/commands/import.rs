@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use serde_json::json;
 
-use crate::aws::{Failure, Fault, Selection};
+use crate::aws::{Failure, Fault, RoleFinder, Selection};
 use crate::cli::Exit;
 use crate::cli::args::Import;
 use crate::cli::output::page::{BOLD, DIM, Page, count, some_of};
@@ -15,7 +15,7 @@ use crate::cli::session::{Context, Session};
 use crate::cli::storage::edits;
 use crate::cli::storage::folder::{self, Folder};
 use crate::declare::{Imported, import_cluster, import_instance};
-use crate::model::{Field, Instance, Kind, Target, Value, tags_of};
+use crate::model::{Field, Instance, Kind, PrincipalName, Target, Value, tags_of};
 use crate::plan::owner;
 
 /// The number of concurrent reads. The API rate is limited separately.
@@ -65,8 +65,9 @@ pub async fn import(context: &Context, args: Import) -> Result<Exit> {
     let fields = Some(&fields).filter(|fields| !fields.is_empty());
     let bar = console.progress("Reading", Some(instances.len()));
     let mut imports = read_instances(&session, instances.into_values().collect(), fields, &bar).await?;
+    let finder = session.role_finder();
     for cluster in clusters {
-        match read_cluster(&session, &cluster, &bar).await {
+        match read_cluster(context, &session, &finder, &cluster, &bar).await {
             Ok(Some(imported)) => imports.push(imported),
             Ok(None) => bail!(session.no_cluster(&cluster, &session.aws().clusters().await?)),
             Err(failure) if args.all && failure.fault == Fault::ConfigMapMode => {
@@ -167,7 +168,9 @@ async fn read_instances(
 }
 
 async fn read_cluster(
+    context: &Context,
     session: &Session,
+    finder: &RoleFinder,
     cluster: &str,
     bar: &ProgressBar,
 ) -> Result<Option<Imported>, Failure> {
@@ -176,5 +179,10 @@ async fn read_cluster(
     let reads = stream::iter(&principals).map(|principal| session.aws().whole_entry(cluster, principal));
     let entries: Vec<_> = reads.buffered(AT_ONCE).inspect(|_| bar.inc(1)).try_collect().await?;
     let states = entries.iter().flatten().map(|entry| (entry.principal.as_str(), &entry.state));
-    Ok(Some(import_cluster(session.prefix(), cluster, states)))
+    let names = Vec::from_iter(principals.iter().filter_map(|arn| PrincipalName::permission_set_of(arn)));
+    let roles = finder.find(names.iter().cloned()).await;
+    if let Some(failure) = names.iter().find_map(|name| finder.failure(name)) {
+        context.console.warn_later(format!("Identity Center's roles in cluster/{cluster} are written as ARNs, and not as permission sets, since {failure}"));
+    }
+    Ok(Some(import_cluster(session.prefix(), cluster, states, &roles)))
 }

@@ -1,7 +1,7 @@
 //! Parses and validates one document.
 
 use super::entry::{self, Entry};
-use super::{fields, names, settings};
+use super::{fields, names, principal, settings};
 use crate::declare::resolve::layers::{Layer, Ownership, Rank};
 use crate::declare::syntax::yaml::{self, Node, ParseError, Parsed};
 use crate::declare::{Place, Selector};
@@ -90,7 +90,10 @@ fn check_keys(root: &Node, place: &Place, kind: Option<Kind>) -> Parsed<()> {
                 "under `match` or `exclude`"
             }
             _ if is_field(Kind::Instance) || name == "requiredTags" => "under `instance`",
-            _ if is_field(Kind::Entry) || matches!(name, "principalArn" | "state" | "expires") => {
+            _ if is_field(Kind::Entry)
+                || principal::KEYS.contains(&name)
+                || matches!(name, "state" | "expires") =>
+            {
                 "on an item of `accessEntries`"
             }
             _ if !all.contains(&name) => {

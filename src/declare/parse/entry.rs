@@ -4,20 +4,18 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{fields, names, settings};
+use super::{fields, principal, settings};
 use crate::declare::resolve::layers::{Layer, Ownership};
 use crate::declare::syntax::yaml::{Node, Parsed};
-use crate::model::{Arn, Field, Kind, Path, Principal, STANDARD, State, Value, printable};
+use crate::model::{Field, Kind, Path, STANDARD, State, Value, printable};
 
-/// The keys of an entry besides its fields.
-const KEYS: &[&str] = &["principalArn", "state", "expires", "mode", "ownership", "ignore", "initial"];
-
-/// IAM's limit on the name of a role or a user.
-const MAX_PRINCIPAL_NAME: usize = 64;
+/// The keys of an entry besides its fields and its principal.
+const KEYS: &[&str] = &["state", "expires", "mode", "ownership", "ignore", "initial"];
 
 /// An access entry as one document declares it, with defaults filled in.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Entry {
+    /// An ARN, or a [`crate::model::PrincipalName`] as text.
     pub principal: String,
     pub present: bool,
     pub expires: Option<Timestamp>,
@@ -68,33 +66,18 @@ pub fn read_all(root: &Node, base: &Layer) -> Parsed<Vec<Entry>> {
     let read_item = |item: &Node| {
         item.pairs("an entry")?;
         let mut layer = base.clone();
-        fields::read_all(item, "an entry", Kind::Entry, KEYS, &mut layer)?;
-        let arn = item.get("principalArn").ok_or_else(|| item.error("an entry needs a principalArn"))?;
-        let principal = principal(arn)?;
-        if !seen.insert(principal.identity()) {
-            return Err(arn.error("this principal is listed twice: keep one entry"));
+        fields::read_all(item, "an entry", Kind::Entry, &[&principal::KEYS, KEYS].concat(), &mut layer)?;
+        let listed = principal::read(item)?;
+        if !seen.insert(listed.identity) {
+            return Err(listed.node.error("this principal is listed twice: keep one entry"));
         }
         settings::read_common(item, Kind::Entry, &mut layer)?;
         let initial = item.get("initial").or(root.get("initial"));
         let initial = initial.map(|node| initial_fields(node, &mut layer)).transpose()?.unwrap_or_default();
-        check_type(item, principal, &layer)?;
-        whole(item, arn.as_str(), layer, initial)
+        check_type(item, listed.is_role, &layer)?;
+        whole(item, &listed.principal, layer, initial)
     };
     list.items().iter().map(read_item).collect()
-}
-
-fn principal(arn: &Node) -> Parsed<Principal<'_>> {
-    let what = "the ARN of an IAM role or user, such as arn:aws:iam::123456789012:role/dev";
-    let principal = Principal::parse(arn.as_str())
-        .filter(|principal| principal.name.len() <= MAX_PRINCIPAL_NAME)
-        .filter(|_| {
-            Arn::parse(arn.as_str()).is_some_and(|arn| names::is_iam(&arn) && !arn.resource.contains("arn:"))
-        })
-        .ok_or_else(|| arn.expected("principalArn", what))?;
-    if principal.is_service_linked() {
-        return Err(arn.error("only EKS manages the entry of a service-linked role: leave it out"));
-    }
-    Ok(principal)
 }
 
 /// Returns the fields that `initial` names. It is either a list of field names, or a map of fields, whose
@@ -117,10 +100,10 @@ pub fn takes(entry_type: &str, field: Field) -> bool {
     }
 }
 
-fn check_type(item: &Node, principal: Principal<'_>, layer: &Layer) -> Parsed<()> {
+fn check_type(item: &Node, is_role: bool, layer: &Layer) -> Parsed<()> {
     let stated = layer.values.get(&Field::Type.into()).and_then(|value| value.as_ref()?.as_text());
     let entry_type = stated.unwrap_or(STANDARD);
-    if entry_type != STANDARD && !principal.is_role {
+    if entry_type != STANDARD && !is_role {
         return Err(item.error(format!("an entry of type {entry_type} must be for a role")));
     }
     match layer.values.iter().find(|(path, value)| value.is_some() && !takes(entry_type, path.field)) {

@@ -4,6 +4,7 @@ pub mod document;
 pub mod entry;
 pub mod fields;
 pub mod names;
+pub mod principal;
 pub mod selector;
 pub mod settings;
 pub mod tags;

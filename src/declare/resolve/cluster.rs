@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::layers::{self, declared};
+use super::names::{Listing, Names, with_naming};
 use super::tag_layers;
 use crate::declare::parse::document::Document;
 use crate::declare::parse::entry::Entry;
 use crate::declare::parse::{settings, tags};
-use crate::model::{Declaration, Kind, Mode, Origin, Presence, Principal, Tags, Undeclared};
+use crate::model::{Declaration, Kind, Mode, Origin, Presence, Principal, Roles, Tags, Undeclared};
 
 /// The access entries that a cluster's documents declare. The default value is a cluster with no documents,
 /// where only an entry's own tags can declare it.
@@ -21,7 +22,9 @@ pub struct ClusterDeclaration {
     pub revision: String,
     pub warnings: Vec<String>,
     /// For each principal ARN, the documents that list it and its index in each, highest rank first.
-    listings: BTreeMap<String, Vec<(Arc<Document>, usize)>>,
+    /// A name counts as its role's ARN once it is resolved, and until then is a key itself.
+    listings: BTreeMap<String, Vec<Listing>>,
+    pub(super) names: Names,
 }
 
 impl Default for ClusterDeclaration {
@@ -32,22 +35,32 @@ impl Default for ClusterDeclaration {
             revision: String::new(),
             warnings: Vec::new(),
             listings: BTreeMap::new(),
+            names: Names::default(),
         }
     }
 }
 
 impl ClusterDeclaration {
-    pub(in crate::declare) fn new(documents: &[&Arc<Document>], revision: String) -> Self {
-        let mut cluster = Self { undeclared: Undeclared::Report, revision, ..Self::default() };
+    pub(in crate::declare) fn new(
+        documents: &[&Arc<Document>],
+        revision: String,
+        roles: &Arc<Roles>,
+    ) -> Self {
+        let names = Names::new(documents, roles);
+        let mut cluster = Self { undeclared: Undeclared::Report, revision, names, ..Self::default() };
         for &document in documents {
             for (index, entry) in document.entries.iter().enumerate() {
-                cluster.listings.entry(entry.principal.clone()).or_default().push((document.clone(), index));
+                cluster
+                    .listings
+                    .entry(cluster.names.principal(entry))
+                    .or_default()
+                    .push((document.clone(), index));
             }
         }
         let mut spellings = BTreeMap::new();
         for (arn, listings) in &mut cluster.listings {
             listings.sort_by_key(|(document, index)| document.entries[*index].layer.precedence());
-            if let Some(other) = spellings.insert(Principal::parse(arn).map(|p| p.identity()), arn) {
+            if let Some(other) = Principal::parse(arn).and_then(|it| spellings.insert(it.identity(), arn)) {
                 cluster
                     .warnings
                     .push(format!("{other} and {arn} name one principal: keep the ARN that IAM shows"));
@@ -71,19 +84,22 @@ impl ClusterDeclaration {
         cluster
     }
 
-    /// Returns every principal ARN that a document lists, including those with `state: absent`.
+    /// Returns every principal ARN that a document lists, including those with `state: absent`. A name
+    /// that is not resolved is returned as text in place of its ARN.
     pub fn principals(&self) -> impl Iterator<Item = &str> {
         self.listings.keys().map(String::as_str)
     }
 
-    /// Whether a document lists exactly this ARN.
+    /// Whether a document lists exactly this ARN, or a name that may mean it.
     pub fn lists(&self, principal: &str) -> bool {
-        self.listings.contains_key(principal)
+        self.listings.contains_key(principal) || self.names.naming(principal, false).is_some()
     }
 
     /// Returns each document's version of the entry, highest rank first.
     pub(in crate::declare) fn listings(&self, principal: &str) -> impl Iterator<Item = &Entry> {
-        self.listings.get(principal).into_iter().flatten().map(|(document, index)| &document.entries[*index])
+        let by_name = || Some(self.names.naming(principal, false)?.1);
+        let listings = self.listings.get(principal).map(Vec::as_slice).or_else(by_name);
+        listings.into_iter().flatten().map(|(document, index)| &document.entries[*index])
     }
 
     /// Resolves one access entry. `tags` are the live entry's tags, which declare it only if no document
@@ -110,7 +126,8 @@ impl ClusterDeclaration {
             }
             declaration.warnings.extend(loses.then(|| tag_layers::loses(&tag.source, &first.layer.source)));
         }
-        declaration
+        let naming = self.names.naming(principal, self.listings.contains_key(principal));
+        with_naming(declaration, naming.map(|(naming, _)| naming))
     }
 }
 

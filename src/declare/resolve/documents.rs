@@ -8,7 +8,7 @@ use super::layers;
 use crate::declare::parse::document::Document;
 use crate::declare::syntax::yaml::ParseError;
 use crate::declare::{ClusterDeclaration, Place, Selector, from_stored};
-use crate::model::{Declaration, Field, Kind, Tags, digest, printable};
+use crate::model::{Declaration, Field, Kind, Roles, Tags, digest, printable};
 
 /// Why a document cannot be used, or a warning about one. It never holds user data.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -56,6 +56,8 @@ pub struct Documents {
     clusters: BTreeMap<String, BTreeMap<String, Arc<Parameter>>>,
     /// By parameter name.
     shared: BTreeMap<String, Arc<(Selector, Parameter)>>,
+    /// What IAM has said of the names in the documents.
+    roles: Arc<Roles>,
 }
 
 impl Documents {
@@ -170,7 +172,20 @@ impl Documents {
         let own = self.clusters.get(name).into_iter().flat_map(BTreeMap::values).map(Arc::as_ref);
         let applying: Vec<_> = own.chain(self.shared(|selector| selector.selects_cluster(name))).collect();
         let documents = valid(applying.iter().copied())?;
-        Ok((!documents.is_empty()).then(|| ClusterDeclaration::new(&documents, joint_digest(applying))))
+        Ok((!documents.is_empty())
+            .then(|| ClusterDeclaration::new(&documents, joint_digest(applying), &self.roles)))
+    }
+
+    /// Returns the documents that apply to a cluster, without the broken ones.
+    pub(super) fn valid_for(&self, cluster: &str) -> impl Iterator<Item = &Arc<Document>> {
+        let own = self.clusters.get(cluster).into_iter().flat_map(BTreeMap::values).map(Arc::as_ref);
+        let applying = own.chain(self.shared(move |selector| selector.selects_cluster(cluster)));
+        applying.filter_map(|parameter| parameter.document.as_ref().ok())
+    }
+
+    /// Has [`Self::cluster`] list each name that `roles` resolves under its role's ARN.
+    pub fn set_roles(&mut self, roles: Roles) {
+        self.roles = Arc::new(roles);
     }
 
     /// The clusters that have documents of their own.
@@ -195,7 +210,7 @@ impl Documents {
 
     /// Returns a copy with only the documents that could apply to one instance or cluster.
     pub(in crate::declare) fn around(&self, place: &Place) -> Self {
-        let mut few = Self { shared: self.shared.clone(), ..Self::default() };
+        let mut few = Self { shared: self.shared.clone(), roles: self.roles.clone(), ..Self::default() };
         match place {
             Place::Instance(id) => {
                 few.instances.extend(self.instances.get(id).map(|own| (id.clone(), own.clone())))

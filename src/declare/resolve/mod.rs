@@ -3,4 +3,5 @@
 pub mod cluster;
 pub mod documents;
 pub mod layers;
+mod names;
 pub mod tag_layers;

@@ -7,7 +7,9 @@ use serde_json::{Value as Json, json};
 use super::{emit, spell};
 use crate::declare::files::{self, MAX_STORED_BYTES};
 use crate::declare::{Refusal, to_stored};
-use crate::model::{Field, Kind, Path, Principal, Shape, State, Value, is_eks_managed, members, text_of};
+use crate::model::{
+    Field, Kind, Path, Principal, PrincipalName, Roles, Shape, State, Value, is_eks_managed, members, text_of,
+};
 
 /// Cluster documents are filled to this size, which leaves room for later edits.
 const FILL_BYTES: usize = MAX_STORED_BYTES - 512;
@@ -62,11 +64,13 @@ pub fn import_instance(prefix: &str, id: &str, state: &State, fields: Option<&BT
 /// a principal ARN and its live state, including its access policies.
 ///
 /// Node entries, EKS's own entries and default values are left out. There is always one document,
-/// so that the cluster counts as declared.
+/// so that the cluster counts as declared. A role is written as its permission set if `roles` resolves
+/// that to this very role. The entry of a role that is gone keeps its ARN, so that importing grants nothing.
 pub fn import_cluster<'a>(
     prefix: &str,
     cluster: &str,
     entries: impl IntoIterator<Item = (&'a str, &'a State)>,
+    roles: &Roles,
 ) -> Imported {
     let name = |number: usize| format!("{prefix}/clusters/{cluster}/entries-{number:03}");
     let text = |items: &[Json]| emit::document(&json!({"accessEntries": items}));
@@ -76,7 +80,11 @@ pub fn import_cluster<'a>(
         if is_eks_managed(principal, state) {
             continue;
         }
-        let write = |kept: &State| json!({"accessEntries": [spell::entry(principal, kept)]});
+        let resolves = |name: &PrincipalName| roles.get(name).is_ok_and(|role| role.arn == principal);
+        let listed = PrincipalName::permission_set_of(principal).filter(resolves);
+        let listed = listed.map_or(principal.into(), |name| name.to_string());
+        let write =
+            |kept: &State| json!({"accessEntries": [spell::entry_listed_as(&listed, principal, kept)]});
         let Some(mut alone) = fit(prefix, &name(1), principal, state.clone(), write, &mut imported.refused)
         else {
             continue;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::declare::parse::{entry, username};
+use crate::declare::parse::{entry, principal, username};
 use crate::model::{
     Field, Path, STANDARD, Scope, Shape, State, Value, default_username, entry_type, is_reserved_tag,
 };
@@ -66,7 +66,13 @@ pub fn is_entry_default(principal: &str, state: &State, path: &Path) -> bool {
 
 /// A live entry as an item of `accessEntries`.
 pub fn entry(principal: &str, state: &State) -> Json {
+    entry_listed_as(principal, principal, state)
+}
+
+/// As [`entry`], where the document calls the principal `listed`, which is an ARN or a name as text.
+pub fn entry_listed_as(listed: &str, principal: &str, state: &State) -> Json {
+    let (key, value) = principal::spelling(listed);
     let said =
         state.iter().filter(|(path, _)| is_declarable(path) && !is_entry_default(principal, state, path));
-    fields(json!({"principalArn": principal}), said.map(|(path, value)| (path, Some(value))))
+    fields(json!({key: value}), said.map(|(path, value)| (path, Some(value))))
 }

@@ -1,8 +1,10 @@
 //! Lists the principals of one cluster for a scan.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::aws::{Failure, Fault};
+use super::names::{is_among, report_unresolved};
+use crate::aws::{Failure, Fault, RoleFinder};
 use crate::ledger::job::next_multiple;
 use crate::ledger::request::Request;
 use crate::model::{Principal, Target};
@@ -18,13 +20,20 @@ const UPDATE_POLL: Duration = Duration::from_secs(60);
 /// Whatever is wrong with the cluster itself is reported as a check of the cluster.
 pub async fn list_cluster(
     cx: &Context<'_>,
+    finder: &RoleFinder,
     scope: &Scope<'_>,
     name: &str,
 ) -> Result<Vec<(Request, usize)>, Failure> {
     let (live, documents) = tokio::join!(cx.aws.principals(name), scope.documents.for_cluster(name));
-    let documents = documents?;
+    let mut documents = documents?;
     report_broken(cx, documents.errors()).await;
     let mut check = Check::new(scope.request.for_target(Target::Cluster(name.into())));
+    let names = if matches!(live, Ok(Some(_))) { documents.names(name) } else { BTreeSet::new() };
+    if !names.is_empty() {
+        // The record says which unresolved names have been announced.
+        check = Check::read_record(check.request, &cx.hub).await;
+        documents.set_roles(finder.find(names).await);
+    }
     let declaration = documents.cluster(name).inspect_err(|error| check.end_invalid(error)).ok().flatten();
     match &live {
         Err(failure) if declaration.is_some() && is_updating(cx, name, failure).await? => {
@@ -53,13 +62,21 @@ pub async fn list_cluster(
     let live = live.ok().flatten().filter(|_| check.is_open());
     if let Some(declaration) = &declaration {
         check.plan.warnings.clone_from(&declaration.warnings);
+        if live.is_some() {
+            report_unresolved(cx, finder, declaration, &mut check);
+        }
     } else if check.is_open() {
         check.end(Ending::Unmanaged);
         if scope.request.target.cluster().is_some() {
             check.plan.warnings.push("no document applies to this cluster".into());
         }
     }
-    if !check.is_open() || !check.plan.warnings.is_empty() {
+    let has_news = !check.plan.warnings.is_empty() || !check.plan.drifts.is_empty();
+    if check.is_open() && !has_news && !check.record.data.announced.is_empty() {
+        // This clears the record, so that a name is announced again if it loses its role again.
+        check.end(Ending::Unmanaged);
+    }
+    if !check.is_open() || has_news {
         cx.finish(check);
     }
 
@@ -67,9 +84,14 @@ pub async fn list_cluster(
     let declaration = declaration.unwrap_or_default();
     let only = if let Coverage::Cluster(_, only) = &scope.coverage { only.as_ref() } else { None };
     let request = |principal| scope.request.for_target(Target::Entry { cluster: name.into(), principal });
-    let listed = declaration.principals().filter(|arn| only.is_none_or(|only| only.contains(*arn)));
-    let unlisted = live.into_iter().filter(|arn| !declaration.lists(arn) && Principal::parse(arn).is_some());
-    Ok(listed.map(|arn| (request(arn.into()), 2)).chain(unlisted.map(|arn| (request(arn), 1))).collect())
+    // A name may also declare live entries that are not for its role, such as that of a role which it has replaced.
+    let mut principals = BTreeSet::from_iter(declaration.principals().chain(live.iter().map(String::as_str)));
+    principals.retain(|arn| Principal::parse(arn).is_some());
+    let (mut listed, unlisted): (Vec<_>, Vec<_>) =
+        principals.into_iter().partition(|arn| declaration.lists(arn));
+    listed.retain(|arn| only.is_none_or(|only| is_among(only, arn)));
+    let with_calls = listed.into_iter().map(|arn| (arn, 2)).chain(unlisted.into_iter().map(|arn| (arn, 1)));
+    Ok(with_calls.map(|(arn, calls)| (request(arn.into()), calls)).collect())
 }
 
 /// Returns whether the function should wait for EKS to finish with a cluster whose entries it could not list.

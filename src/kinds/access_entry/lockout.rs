@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::cluster::Cluster;
 use super::lease::ClusterLease;
+use super::names::IAM_RETRY;
 use crate::aws::Failure;
 use crate::ledger::job::next_multiple;
 use crate::model::{Entry, Field, Reason, is_eks_managed};
@@ -18,8 +19,6 @@ use crate::reconcile::check::Check;
 /// No event names the last admin when another admin appears. So it is checked again after one to two of
 /// these intervals.
 const LAST_ADMIN_POLL: Duration = Duration::from_secs(15 * 60);
-/// How soon IAM is asked again after a fault that may pass.
-const IAM_RETRY: Duration = Duration::from_secs(60);
 
 /// Holds the deletion of an undeclared entry until its grace period is over, and while there are too many.
 pub async fn guard_deletion(

@@ -4,6 +4,7 @@ mod cluster;
 mod lease;
 mod listing;
 mod lockout;
+mod names;
 mod principals;
 mod read;
 pub mod reconciler;

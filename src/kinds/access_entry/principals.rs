@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use tokio::sync::OnceCell;
 
-use crate::aws::Failure;
+use crate::aws::{Failure, RoleFinder};
 use crate::model::Principal;
 use crate::plan::PrincipalCreation;
 use crate::reconcile::context::Context;
@@ -16,11 +16,13 @@ pub struct Principals<'a> {
     /// When each of the account's principals was created, by its ARN in lower case. Listed on first use.
     created: OnceCell<Result<BTreeMap<String, Timestamp>, Failure>>,
     has_warned: Cell<bool>,
+    pub finder: RoleFinder,
 }
 
 impl<'a> Principals<'a> {
     pub fn new(cx: &'a Context<'a>) -> Self {
-        Self { cx, created: OnceCell::new(), has_warned: Cell::new(false) }
+        let finder = RoleFinder::new(&cx.aws, &cx.deployment.location.account);
+        Self { cx, finder, created: OnceCell::new(), has_warned: Cell::new(false) }
     }
 
     /// Returns what IAM says of a principal. The first failure to ask becomes a warning.

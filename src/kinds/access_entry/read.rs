@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::cluster::Cluster;
 use super::lockout::guard_deletion;
+use super::names::{self, hold_in_doubt};
 use super::principals::Principals;
 use crate::aws::Failure;
 use crate::batch::concurrently;
@@ -43,7 +44,7 @@ pub async fn read<'a>(
     let cache = DocumentCache::open(cx);
     let (entries, documents, ledger) = tokio::join!(
         concurrently(requests.iter().map(|request| cx.aws.entry(name, principal(request)))),
-        cache.for_cluster(name),
+        names::documents_for(iam, &cache, name, requests),
         LedgerSnapshot::read(&cx.hub, requests, keys::lease(name))
     );
     let declaration = documents.map(|documents| documents.cluster(name));
@@ -84,6 +85,7 @@ async fn decide(
     if let Err(failure) = plan(cluster, &mut check, entry).await {
         check.end_unreadable(&failure);
     }
+    hold_in_doubt(cluster, &mut check, entry.as_ref());
     let mut check = guard(cluster.cx, check, entry.as_ref().map(|entry| &entry.state), ledger);
     if let Err(failure) = guard_deletion(cluster, &mut check).await {
         check.plan.drifts.clear();

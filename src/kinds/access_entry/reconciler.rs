@@ -76,7 +76,7 @@ impl Reconciler for AccessEntries<'_> {
         };
         names.retain(|name| Some(*name) > after.as_ref());
         let Some(&name) = names.iter().min() else { return Ok(Page::new(Vec::new(), None)) };
-        let mut entries = list_cluster(self.cx, scope, name).await?;
+        let mut entries = list_cluster(self.cx, &self.iam.finder, scope, name).await?;
         if !scope.may_defer {
             self.reconcile(entries.drain(..).map(|(request, _)| request).collect()).await;
         }

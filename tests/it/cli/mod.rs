@@ -5,6 +5,7 @@ mod binary;
 mod checking;
 mod importing;
 mod manual;
+mod naming;
 mod operating;
 mod ordering;
 mod properties;

@@ -85,6 +85,8 @@ fn the_schema_takes_loose_spellings_and_marks_mistakes() {
         "instance: {metadataOptions: {httpTokens: maybe}}",
         "instance: {metadataOptions: {httpPutResponseHopLimit: 65}}",
         "accessEntries: [{username: a}]",
+        "accessEntries: [{permissionSet: Ops, roleName: ops}]",
+        "accessEntries: [{roleName: ci/deployer}]",
         "accessEntries: [{principalArn: a, accessPolicies: [{policyArn: P}]}]",
         "restart: {from: '02:00', to: '04:00'}",
     ] {

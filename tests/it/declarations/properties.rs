@@ -136,8 +136,8 @@ fn an_imported_cluster_fits_its_parameters_and_reads_back_as_its_entries() {
     proptest!(seeded(1), |(states in vec(any_state(Kind::Entry), 200))| {
         let entries: Vec<_> = (0..).map(arn).zip(states).collect();
         for entries in [&entries[..2], &entries] {
-            let imported =
-                import_cluster(PREFIX, "prod", entries.iter().map(|(arn, state)| (arn.as_str(), state)));
+            let states = entries.iter().map(|(arn, state)| (arn.as_str(), state));
+            let imported = import_cluster(PREFIX, "prod", states, &Default::default());
             assert_eq!(imported.refused, []);
             let cluster = stored(&imported.documents).cluster("prod").unwrap().unwrap();
             for (arn, state) in entries {

@@ -114,7 +114,12 @@ fn an_imported_cluster_leaves_out_defaults_and_what_eks_manages() {
     let named = state(&[("username", Value::text("ops:{{SessionName}}"))]);
     let node = state(&[("type", Value::text("EC2_LINUX"))]);
     let (ops, nodes) = (DEV.replace("dev", "ops"), DEV.replace("dev", "nodes"));
-    let imported = import_cluster(PREFIX, "prod", [(&*ops, &named), (DEV, &plain), (&*nodes, &node)]);
+    let imported = import_cluster(
+        PREFIX,
+        "prod",
+        [(&*ops, &named), (DEV, &plain), (&*nodes, &node)],
+        &Default::default(),
+    );
     let expected = "accessEntries:
   - principalArn: arn:aws:iam::123456789012:role/dev
     accessPolicies:
@@ -124,7 +129,12 @@ fn an_imported_cluster_leaves_out_defaults_and_what_eks_manages() {
     username: \"ops:${SessionName}\"
 ";
     assert_eq!(imported.documents, [(name("clusters/prod/entries-001"), expected.into())].into());
-    assert!(import_cluster(PREFIX, "prod", []).documents.into_values().eq(["accessEntries: []\n"]));
+    assert!(
+        import_cluster(PREFIX, "prod", [], &Default::default())
+            .documents
+            .into_values()
+            .eq(["accessEntries: []\n"])
+    );
 }
 
 #[test]

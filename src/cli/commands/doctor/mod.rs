@@ -301,6 +301,10 @@ async fn clusters(session: &Session, store: &Store) -> Result<Findings, Failure>
             Err(failure) => unknown(&failure),
         });
     }
+    let unresolved = session.unresolved_names(documents.clone(), &live).await.into_iter();
+    findings.extend(
+        unresolved.map(|(is_certain, text)| (if is_certain { Grade::Problem } else { Grade::Unknown }, text)),
+    );
     findings.dedup();
     let well = format!("{} found, and each of their documents applies", live.len());
     Ok(if findings.is_empty() { one(Grade::Ok, well) } else { findings })

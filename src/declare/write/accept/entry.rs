@@ -7,14 +7,14 @@ use serde_json::{Value as Json, json};
 use super::trial::Trial;
 use super::{Acceptance, batches, check_no_drift};
 use crate::declare::parse::entry::Entry;
-use crate::declare::parse::settings;
+use crate::declare::parse::{principal, settings};
 use crate::declare::resolve::layers::Rank;
 use crate::declare::syntax::yaml::{Node, Parsed};
 use crate::declare::write::revise::Live;
 use crate::declare::write::spell;
 use crate::declare::write::splice::{Editor, Step, down};
 use crate::declare::{ClusterDeclaration, Place, Refusal};
-use crate::model::{Declaration, Field, Mode, Path, State, Tags, is_eks_managed};
+use crate::model::{Declaration, Field, Link, Mode, Naming, Path, State, Tags, is_eks_managed};
 
 impl Acceptance {
     /// Accepts an access entry's drift. `state` is the live entry with its policies read.
@@ -39,6 +39,9 @@ impl Acceptance {
             Err(error) => return vec![Refusal::new(principal, error)],
         };
         let before = declared.entry(principal, &Tags::new(), false);
+        if let Some(reason) = before.naming.as_ref().and_then(obstacle) {
+            return vec![Refusal::new(principal, reason)];
+        }
         let place = Place::Cluster(cluster.into());
         let whole = match (state, declared.listings(principal).next()) {
             _ if paths.is_empty() || before.ignores(&Field::State.into()) => Ok(()),
@@ -92,7 +95,7 @@ impl Acceptance {
                     let all = live.paths(&now, |_| true);
                     batch.extend(all.into_iter().filter(|path| live.drift(&now, path).is_some()));
                 }
-                trial.edit_listed(cluster, principal, |editor, item| {
+                trial.edit_listed(cluster, principal, |editor, item, _| {
                     live.write(editor, item, &now, &batch, false)
                 })?;
                 check_no_drift(&live, &trial.entry(cluster, principal)?, &batch)
@@ -126,7 +129,7 @@ impl Trial {
 
     /// Removes the entry's `state` and `expires`, so that it is declared present again.
     fn revive(&mut self, cluster: &str, principal: &str) -> Result<(), String> {
-        self.edit_listed(cluster, principal, |editor, item| {
+        self.edit_listed(cluster, principal, |editor, item, _| {
             ["state", "expires"].iter().try_for_each(|key| editor.remove(&down(item, &[key])))
         })
     }
@@ -134,10 +137,13 @@ impl Trial {
     /// Removes the entry from the cluster's own documents. If a shared document still declares it, overrides
     /// that with `state: absent`.
     fn unlist(&mut self, cluster: &str, principal: &str) -> Result<(), String> {
-        self.edit_listed(cluster, principal, |editor, _| editor.remove_items(&entries(), is_for(principal)))?;
+        self.edit_listed(cluster, principal, |editor, _, listed| {
+            editor.remove_items(&entries(), is_for(listed))
+        })?;
         let remaining = self.cluster(cluster)?.unwrap_or_default();
-        if remaining.listings(principal).any(|entry| entry.present) {
-            self.add_entry(cluster, &json!({"principalArn": principal, "state": "absent"}))?;
+        if let Some(shared) = remaining.listings(principal).find(|entry| entry.present) {
+            let (key, value) = principal::spelling(&shared.principal);
+            self.add_entry(cluster, &json!({key: value, "state": "absent"}))?;
         }
         Ok(())
     }
@@ -147,12 +153,12 @@ impl Trial {
         &mut self,
         cluster: &str,
         principal: &str,
-        edit: impl Fn(&mut Editor, &[Step]) -> Parsed<()>,
+        edit: impl Fn(&mut Editor, &[Step], &Entry) -> Parsed<()>,
     ) -> Result<(), String> {
         let declared = self.cluster(cluster)?.unwrap_or_default();
         for entry in declared.listings(principal).filter(|entry| entry.layer.rank == Rank::Own) {
             self.edit(&entry.layer.source.to_string(), "", |editor| {
-                editor.find(&entries(), is_for(principal)).map_or(Ok(()), |item| edit(editor, &item))
+                editor.find(&entries(), is_for(entry)).map_or(Ok(()), |item| edit(editor, &item, entry))
             })?;
         }
         Ok(())
@@ -207,6 +213,18 @@ fn entries() -> Vec<Step> {
     down(&[], &["accessEntries"])
 }
 
-fn is_for(principal: &str) -> impl Fn(&Node) -> bool {
-    move |item| item.get("principalArn").is_some_and(|arn| arn.as_str() == principal)
+fn is_for(entry: &Entry) -> impl Fn(&Node) -> bool {
+    let (key, value) = principal::spelling(&entry.principal);
+    move |item| item.get(key).is_some_and(|listed| listed.as_str() == value)
+}
+
+/// Returns why an entry that a name declares cannot be accepted, unless the name resolves to its role.
+fn obstacle(Naming { name, link }: &Naming) -> Option<String> {
+    match link {
+        Link::Resolved => None,
+        Link::Replaced(_) => Some(format!(
+            "Identity Center has replaced this role, so its entry grants nothing: `undrift apply` moves {name} to the new role"
+        )),
+        Link::InDoubt(why) => Some(why.message(name)),
+    }
 }
