@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::intake::batch::{Intake, Work, receive_count};
 use super::pipeline::{Pipeline, Results};
-use super::recovery::{Occasion, recover};
+use super::recovery::{DrainReason, recover};
 use super::scan::{coverage, progress, shard};
 use super::setup::Engine;
 use super::tick::tick;
@@ -73,7 +73,7 @@ impl Engine {
         let (scans, requests): (Vec<_>, _) =
             Request::merge(requests).into_iter().partition(|request| coverage::needs_scan(&cx, request));
         let is_sweep = scans.iter().any(|request| request.target == Target::Sweep);
-        let occasion = Occasion { is_tick: !ticks.is_empty(), is_sweep, retried };
+        let reason = DrainReason { is_tick: !ticks.is_empty(), is_sweep, retried };
         pipeline.check(requests).await;
         for request in scans {
             let messages = request.messages.clone();
@@ -101,10 +101,10 @@ impl Engine {
         }
 
         // Earlier findings come last, so that delivering them holds up no correction.
-        let has_recovery = occasion.calls_for_drain() || !findings.is_empty();
+        let has_recovery = reason.calls_for_drain() || !findings.is_empty();
         if has_recovery {
             let pipeline = Pipeline::new(&cx, &self.recent);
-            Box::pin(recover(&pipeline, findings, &occasion)).await;
+            Box::pin(recover(&pipeline, findings, &reason)).await;
             results.extend(pipeline.finish().await);
         }
         if has_shards || has_recovery {

@@ -7,11 +7,11 @@ use super::dispatch::Kinds;
 use super::intake::recent::RecentChecks;
 use super::schedule::scheduler::Scheduler;
 use super::schedule::transport::send_findings;
-use crate::aws::Failure;
+use crate::aws::{Failure, Key};
 use crate::batch::concurrently;
 use crate::declare::Place;
 use crate::findings::news::{Assessment, assess};
-use crate::findings::outlets::{keep, remove_delivered};
+use crate::findings::outlets::{remove_delivered, store_undelivered};
 use crate::findings::reporter::Reporter;
 use crate::ledger::outbox;
 use crate::ledger::request::Request;
@@ -111,32 +111,16 @@ impl<'a> Pipeline<'a> {
         // This comes first, because a check that fails here is retried and needs no follow-up.
         concurrently(checks.iter_mut().map(|check| self.kinds.store(check))).await;
         let wakes = Vec::from_iter(checks.iter().map(|check| self.scheduler.follow_up(check)));
-        let (is_scheduled, undelivered) =
-            tokio::join!(self.scheduler.flush(), self.reporter.deliver(checks, assessments));
-        let mut handled =
-            BTreeSet::from_iter(checks.iter().flat_map(|check| &check.written_ahead).map(outbox::key));
-        let is_published = keep(self.cx, &undelivered).await;
-        if !is_published {
-            // A later check finds lasting drift again, but nothing would bring back the finding of a write.
-            let has_written = |target: &Target| {
-                checks.iter().any(|it| it.request.target == *target && !it.written_ahead.is_empty())
-            };
-            let of_writes = undelivered
-                .iter()
-                .filter(|it| it.content.finding().is_some_and(|it| has_written(&it.resource.target)));
-            let of_writes = Vec::from_iter(of_writes.cloned());
-            if !of_writes.is_empty() && send_findings(self.cx, of_writes).await.is_err() {
-                handled.clear();
-            }
-        }
-        if is_scheduled && is_published {
+        let (is_scheduled, (is_safe, handled)) =
+            tokio::join!(self.scheduler.flush(), self.deliver(checks, assessments));
+        if is_scheduled && is_safe {
             checks.iter().for_each(|check| self.recent.note(check, self.cx.has_queue()));
         }
 
         // Records are saved last, so a crash repeats a message or a finding and never loses one.
         let saving = concurrently(checks.iter_mut().zip(assessments).zip(wakes).map(
             async |((check, assessment), wake)| {
-                if let Some(standing) = assessment.standing.as_ref().filter(|_| is_published) {
+                if let Some(standing) = assessment.standing.as_ref().filter(|_| is_safe) {
                     check.record.data.announced.clone_from(standing);
                 }
                 if is_scheduled && (check.is_open() || wake.is_some()) {
@@ -147,7 +131,26 @@ impl<'a> Pipeline<'a> {
                 check.is_unsaved |= saved.is_err() && check.record.data.undeclared.is_some();
             },
         ));
-        tokio::join!(saving, remove_delivered(self.cx, handled, &undelivered));
+        tokio::join!(saving, remove_delivered(self.cx, handled));
+    }
+
+    /// Returns whether every finding has been delivered or stored, and the outbox items that can now go.
+    async fn deliver(&self, checks: &[Check], assessments: &[Assessment]) -> (bool, BTreeSet<Key>) {
+        let mut undelivered = self.reporter.deliver(checks, assessments).await;
+        let written = || checks.iter().flat_map(|check| &check.written_ahead);
+        let mut handled = BTreeSet::from_iter(written().map(outbox::key));
+        undelivered.iter().for_each(|item| _ = handled.remove(&item.content.key()));
+        if store_undelivered(self.cx, &undelivered).await {
+            return (true, handled);
+        }
+        // A later check finds lasting drift again, but nothing would bring back the finding of a write.
+        let targets = BTreeSet::from_iter(written().map(|finding| &finding.resource.target));
+        undelivered
+            .retain(|item| item.content.finding().is_some_and(|it| targets.contains(&it.resource.target)));
+        if !undelivered.is_empty() && send_findings(self.cx, undelivered).await.is_err() {
+            handled.clear();
+        }
+        (false, handled)
     }
 
     /// Concludes the remaining checks, and arranges for those that failed to be tried again.

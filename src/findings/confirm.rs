@@ -15,13 +15,12 @@ pub struct Observed<'a> {
     pub live: Option<&'a State>,
 }
 
-/// Removes the changes that a later try has made and reported. Returns the finding in the form
+/// Removes the changes that a later try for the same event has made and reported. Returns the finding in the form
 /// in which it has reached the history, if it has.
 pub fn compare_with_history<'h>(finding: &mut Finding, history: &'h [Finding]) -> Option<&'h Finding> {
-    let ResourceReport { target, actor, changes, .. } = &mut finding.resource;
+    let ResourceReport { target, changes, .. } = &mut finding.resource;
     let later = history.iter().filter(|it| it.time >= finding.time && it.resource.target == *target);
-    let same_cause =
-        later.clone().filter(|it| it.resource.actor == *actor).flat_map(|it| &it.resource.changes);
+    let same_cause = later.clone().filter(|it| it.event == finding.event).flat_map(|it| &it.resource.changes);
     let identity = |it: &Change| {
         let outcome = if it.outcome == Outcome::Planned { Outcome::Corrected } else { it.outcome };
         format!("{} {} {} {outcome}", it.path, it.live, it.desired)
@@ -44,6 +43,9 @@ pub fn confirm(report: &mut ResourceReport, observed: Option<&Observed<'_>>) -> 
     for change in report.changes.iter_mut().filter(|change| change.outcome == Outcome::Planned) {
         if observed.is_some_and(|observed| observed.shows(change)) {
             change.outcome = Outcome::Corrected;
+            change.message = Some(
+                "undrift never saw AWS's answer to this write, but a later read shows the new value".into(),
+            );
         }
     }
     report.status = status(&report.changes);
@@ -65,9 +67,11 @@ impl Observed<'_> {
     fn shows(&self, change: &Change) -> bool {
         let Some(live) = self.value(&change.path) else { return false };
         // AWS may spell the value differently, for example a profile's ARN for its name.
-        let is_as_declared = self.declaration.values.keys().any(|path| path.to_string() == change.path)
-            && !self.report.changes.iter().any(|drift| drift.path == change.path);
-        live == change.desired || (is_as_declared && live != change.live)
+        let declared = self.declaration.values.iter().find(|(path, _)| path.to_string() == change.path);
+        let is_still_declared =
+            declared.is_some_and(|(_, it)| Value::json_of(it.value.as_ref()) == change.desired);
+        let has_drifted = self.report.changes.iter().any(|drift| drift.path == change.path);
+        live == change.desired || (is_still_declared && !has_drifted && live != change.live)
     }
 
     /// Returns the live value at `path`, or `None` if the check did not read it.
@@ -76,7 +80,8 @@ impl Observed<'_> {
         let needs_own_call = field.row().read_apart || field == Field::AccessPolicies;
         match self.live {
             _ if matches!(self.report.status, Status::Failed | Status::Invalid) => None,
-            None => Some(Json::Null),
+            // A resource that has gone shows nothing about its other fields.
+            None => (field == Field::State).then_some(Json::Null),
             Some(_) if field == Field::State => Some(Value::Member.to_json()),
             Some(_) if needs_own_call && !self.declaration.fields().contains(&field) => None,
             Some(live) => {

@@ -60,7 +60,8 @@ fn standing(check: &Check, report: &ResourceReport, is_thorough: bool) -> Option
     let mut standing =
         BTreeSet::from_iter(report.changes.iter().filter(|change| lasts(change)).map(fingerprint));
     standing.extend(report.error.iter().map(digest));
-    // A passing hold may hide a lasting one, which must not be published again when it shows once more.
+    // A drift that was published as `paused` may be `settling` for a moment. It stays on record, so that it
+    // is not published again afterwards.
     let is_unsure = report.changes.iter().any(|change| change.reason.is_some() && !lasts(change));
     let is_unseen = |known: &&String| is_unsure || (!is_thorough && known.starts_with(NEEDS_IAM));
     standing.extend(check.record.data.announced.iter().filter(is_unseen).cloned());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::error;
 
 use super::sns;
-use crate::aws::{Failure, Key};
+use crate::aws::{Failure, Hub, Key};
 use crate::batch::attempt_all;
 use crate::ledger::digest::Digest;
 use crate::ledger::history::{self, Finding};
@@ -22,15 +22,22 @@ const DIGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 /// A finding, with the outlets that it must still reach.
 pub type Delivery = (Finding, BTreeSet<Outlet>);
 
+/// Returns a client with a third of the time that is left, so that a table which hangs leaves time to
+/// send the findings through the queue.
+fn impatient(cx: &Context<'_>) -> Hub {
+    cx.closing.until(cx.now() + cx.closing.time_left() / 3)
+}
+
 /// Sends each finding to its outlets, all at the same time. Returns an outbox item for each finding that
 /// some outlet did not take.
 pub async fn deliver(cx: &Context<'_>, deliveries: Vec<Delivery>) -> Vec<Undelivered> {
     let wanting =
         |outlet| Vec::from_iter(deliveries.iter().filter(|it| it.1.contains(&outlet)).map(|it| &it.0));
     let (for_topic, for_history) = (wanting(Outlet::Topic), wanting(Outlet::History));
+    let table = impatient(cx);
     let (published, written) = tokio::join!(
         publish(cx, &for_topic),
-        history::write(&cx.closing, &for_history, cx.settings().history_days)
+        history::write(&table, &for_history, cx.settings().history_days)
     );
     let written = written.inspect_err(|error| error!(%error, "history could not be written"));
     let results = BTreeMap::from([(Outlet::Topic, published), (Outlet::History, written)]);
@@ -43,16 +50,14 @@ pub async fn deliver(cx: &Context<'_>, deliveries: Vec<Delivery>) -> Vec<Undeliv
 }
 
 /// Stores the items in the outbox. Returns `false` if there is no table, or it did not take them.
-pub async fn keep(cx: &Context<'_>, items: &[Undelivered]) -> bool {
-    let stored = outbox::store(&cx.closing, items).await;
+pub async fn store_undelivered(cx: &Context<'_>, items: &[Undelivered]) -> bool {
+    let stored = outbox::store(&impatient(cx), items).await;
     let stored =
         stored.inspect_err(|error| error!(%error, "a finding could not be stored for later delivery"));
     items.is_empty() || (cx.hub.has_table() && stored.is_ok())
 }
 
-/// Removes the items in `handled` from the outbox, except those that are still `undelivered`.
-pub async fn remove_delivered(cx: &Context<'_>, mut handled: BTreeSet<Key>, undelivered: &[Undelivered]) {
-    undelivered.iter().for_each(|item| _ = handled.remove(&item.content.key()));
+pub async fn remove_delivered(cx: &Context<'_>, handled: BTreeSet<Key>) {
     // If this fails, those findings are delivered once more.
     let _ = cx.closing.remove_all(&Vec::from_iter(handled)).await;
 }
@@ -65,7 +70,8 @@ async fn publish(cx: &Context<'_>, findings: &[&Finding]) -> Result<(), Failure>
     let add = |digest: &mut Digest| findings.iter().for_each(|finding| digest.add(finding));
     if let Some(scan) = cx.scan_name() {
         let mut record = cx.scans.lock(scan).await;
-        let added = cx.closing.update(&keys::scan(scan), &mut record, |record| add(&mut record.digest)).await;
+        let added =
+            impatient(cx).update(&keys::scan(scan), &mut record, |record| add(&mut record.digest)).await;
         if added.is_ok() && remember_digest(cx, scan, DIGEST_WAIT).await.is_ok() {
             return Ok(());
         }
@@ -77,7 +83,7 @@ async fn publish(cx: &Context<'_>, findings: &[&Finding]) -> Result<(), Failure>
 
 async fn remember_digest(cx: &Context<'_>, scan: &str, wait: Duration) -> Result<(), Failure> {
     outbox::store(
-        &cx.closing,
+        &impatient(cx),
         &[Undelivered { due: cx.now() + wait, content: Content::Digest { scan: scan.into() } }],
     )
     .await
@@ -106,13 +112,15 @@ pub async fn publish_scan(cx: &Context<'_>, scan: &str) -> Result<(), Failure> {
 }
 
 /// Publishes the digest of a scan that has not ended, or whose last shard could not publish it.
-pub async fn recover_digest(cx: &Context<'_>, scan: &str) -> Result<(), Failure> {
+/// Returns `false` if the digest still waits.
+pub async fn recover_digest(cx: &Context<'_>, scan: &str) -> Result<bool, Failure> {
     let record = cx.closing.read_one::<ScanRecord>(&keys::scan(scan)).await?;
     if record.data.digest.is_empty() {
-        return forget_digest(cx, scan).await;
+        return forget_digest(cx, scan).await.map(|()| true);
     }
     *cx.scans.lock(scan).await = record;
-    publish_scan(cx, scan).await
+    publish_scan(cx, scan).await?;
+    Ok(cx.scans.lock(scan).await.data.digest.is_empty())
 }
 
 async fn forget_digest(cx: &Context<'_>, scan: &str) -> Result<(), Failure> {

@@ -10,7 +10,7 @@ use super::news::Assessment;
 use super::outlets::deliver;
 use crate::ledger::history::Finding;
 use crate::ledger::outbox::{Content, Outlet, Undelivered};
-use crate::model::{Change, Outcome, ResourceReport, Status};
+use crate::model::{Outcome, ResourceReport, Status};
 use crate::plan::SETTLE;
 use crate::reconcile::check::Check;
 use crate::reconcile::context::Context;
@@ -59,7 +59,7 @@ impl<'a> Reporter<'a> {
                 // A finding that was stored before its writes keeps the id and the time that it had then.
                 let finding = match check.written_ahead.first() {
                     Some(ahead) => Finding { resource: report.clone(), ..ahead.clone() },
-                    None => cx.finding(report.clone()),
+                    None => cx.finding(check, report.clone()),
                 };
                 let mut outlets = BTreeSet::from([Outlet::History, Outlet::Topic]);
                 if !needs_publishing {
@@ -69,19 +69,17 @@ impl<'a> Reporter<'a> {
                 }
                 deliveries.push((finding, outlets));
             }
-            for ahead in check.written_ahead.iter().filter(|_| check.is_in_doubt) {
+            for ahead in check.written_ahead.iter().filter(|_| !check.unanswered.is_empty()) {
                 let mut finding = Finding { id: cx.aws.nonce(), ..ahead.clone() };
-                let is_corrected = |path| {
-                    report.changes.iter().any(|it| it.path == path && it.outcome == Outcome::Corrected)
-                };
-                finding.resource.changes.retain(|Change { path, .. }| !is_corrected(path.clone()));
+                finding.resource.changes.retain(|change| check.unanswered.contains(&change.path));
                 if !finding.resource.changes.is_empty() {
                     later.push(Undelivered { due: cx.now(), content: Content::Unconfirmed { finding } });
                 }
             }
         }
         let undelivered = deliver(cx, deliveries).await;
-        // One finding has one outbox item. If its history write failed, it is published after all.
+        // A finding has one outbox item. So a duplicate whose history write failed is stored as an ordinary
+        // finding for both outlets, and the topic may get it twice.
         let undelivered = Vec::from_iter(undelivered.into_iter().map(|mut item| {
             let duplicate =
                 later.extract_if(.., |other| other.content.key() == item.content.key()).count() > 0;

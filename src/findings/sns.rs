@@ -26,8 +26,10 @@ fn describe(change: &Change) -> Vec<String> {
         _ => format!("is {live}, and should be {desired}"),
     };
     let verdict = if change.outcome == Outcome::Failed { "Failed" } else { "Held" };
-    let why = change.reason.zip(change.message.as_ref());
-    let why = why.map(|(reason, message)| format!("  {verdict} ({reason}): {message}"));
+    let why = change.message.as_ref().map(|message| match change.reason {
+        Some(reason) => format!("  {verdict} ({reason}): {message}"),
+        None => format!("  Note: {message}"),
+    });
     [format!("- {path} {what}"), format!("  Declared by {}", change.source)].into_iter().chain(why).collect()
 }
 

@@ -18,6 +18,9 @@ pub struct Finding {
     /// The operator's ARN, if the CLI made the check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operator: Option<String>,
+    /// The id of the event that led to the check.
+    #[serde(rename = "eventId", default, skip_serializing_if = "Option::is_none")]
+    pub event: Option<String>,
     #[serde(flatten)]
     pub resource: ResourceReport,
 }

@@ -13,7 +13,7 @@ use super::keys::{OUTBOX, sortable};
 use crate::aws::{Failure, Hub, Key};
 
 /// An outlet that is down for longer than this misses its findings.
-const KEPT_DAYS: u32 = 30;
+pub const KEPT_DAYS: u32 = 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

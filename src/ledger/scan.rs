@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::digest::Digest;
+use super::outbox;
 use crate::aws::{Item, Stored};
 
 /// The name of a scan begins with one of these.
@@ -26,8 +27,8 @@ pub struct ScanRecord {
 }
 
 impl Item for ScanRecord {
-    /// A restart that the scan asked for may wait a week for its window.
-    const KEPT_DAYS: u32 = 9;
+    /// Its digest may wait for the topic as long as any other finding.
+    const KEPT_DAYS: u32 = outbox::KEPT_DAYS;
 }
 
 impl ScanRecord {

@@ -20,7 +20,7 @@ pub async fn apply<W>(
     if steps.is_empty() || cx.options.preview {
         return;
     }
-    let Check { request, plan, record, faults, needs_recheck, is_duplicate, is_in_doubt, .. } = &mut **check;
+    let Check { request, plan, record, faults, needs_recheck, is_duplicate, unanswered, .. } = &mut **check;
     let touched = BTreeSet::from_iter(steps.iter().flat_map(|step| step.corrects.iter().copied()));
     let before = record.data.clone();
     let operator = cx.deployment.operator.as_deref();
@@ -29,10 +29,14 @@ pub async fn apply<W>(
     let mut failures = Vec::new();
     let writing = Box::pin(write_all(plan, steps, replan, write, &mut failures));
     // The record is saved during the writes, so it delays none of them and precedes their CloudTrail events.
-    let ((), saved) = tokio::join!(biased; writing, record.save(&cx.closing, &request.target));
+    let ((), saved) = tokio::join!(biased; writing, record.save(&cx.hub, &request.target));
     *is_duplicate = saved == Ok(true);
-    *is_in_doubt |= failures.iter().any(|failure| failure.may_have_landed);
-    faults.extend(failures.iter().map(|failure| failure.fault));
+    for (failure, drifts) in failures {
+        faults.push(failure.fault);
+        unanswered.extend(
+            drifts.iter().filter(|_| failure.may_have_landed).map(|&at| plan.drifts[at].path.to_string()),
+        );
+    }
 
     for at in touched {
         if plan.drifts[at].verdict == Verdict::Corrected {
@@ -48,7 +52,7 @@ async fn write_all<W>(
     steps: &[Step<W>],
     replan: impl Fn(&mut Plan) -> Vec<Step<W>>,
     write: impl AsyncFn(&W) -> Result<(), Failure>,
-    failures: &mut Vec<Failure>,
+    failures: &mut Vec<(Failure, Vec<usize>)>,
 ) {
     for step in steps {
         let (mut outcome, is_refused) = attempt(plan, step, &write, failures).await;
@@ -77,13 +81,13 @@ async fn attempt<W>(
     plan: &Plan,
     step: &Step<W>,
     write: &impl AsyncFn(&W) -> Result<(), Failure>,
-    failures: &mut Vec<Failure>,
+    failures: &mut Vec<(Failure, Vec<usize>)>,
 ) -> (Verdict, bool) {
     if let Some(obstacle) = step.obstacle(plan) {
         return (obstacle, true);
     }
     let Err(failure) = write(&step.write).await else { return (Verdict::Corrected, false) };
-    failures.push(failure.clone());
+    failures.push((failure.clone(), step.corrects.clone()));
     // An IAM condition can deny one tag key or one security group.
     (verdict(&failure), matches!(failure.fault, Fault::Refused | Fault::Denied | Fault::NotFound))
 }

@@ -1,5 +1,7 @@
 //! One check of one resource: what was asked, read, planned and done.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use crate::aws::{Failure, Fault, Hub};
@@ -36,8 +38,8 @@ pub struct Check {
     pub is_duplicate: bool,
     /// The findings that were stored in the outbox before this check's writes.
     pub written_ahead: Vec<Finding>,
-    /// A write failed without a clear answer, so AWS may have made it.
-    pub is_in_doubt: bool,
+    /// The paths whose writes failed without a clear answer, so that AWS may have made them.
+    pub unanswered: BTreeSet<String>,
     /// The changes of a restart that this check saw to its end.
     pub restart_outcome: Vec<Change>,
     /// Further checks to schedule, such as of the next instance to restart.
@@ -72,7 +74,7 @@ impl Check {
             is_left_to_polls: false,
             is_duplicate: false,
             written_ahead: Vec::new(),
-            is_in_doubt: false,
+            unanswered: BTreeSet::new(),
             restart_outcome: Vec::new(),
             further: Vec::new(),
         }
@@ -114,7 +116,8 @@ impl Check {
     /// Notes a failed call, and fails the planned drifts that depended on it.
     pub fn fail_drifts(&mut self, which: impl Fn(&Drift) -> bool, failure: &Failure) {
         self.faults.push(failure.fault);
-        self.is_in_doubt |= failure.may_have_landed;
+        let unanswered = self.plan.planned().filter(|drift| failure.may_have_landed && which(drift));
+        self.unanswered.extend(unanswered.map(|drift| drift.path.to_string()));
         self.plan.rule(which, &verdict(failure));
     }
 }

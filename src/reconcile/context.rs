@@ -113,12 +113,14 @@ impl<'a> Context<'a> {
         self.caller == Caller::Operator || self.scan_name().is_some_and(|name| name.starts_with(SWEEP))
     }
 
-    /// Makes a finding of the report, with a new id.
-    pub fn finding(&self, resource: ResourceReport) -> Finding {
+    /// Makes a finding of the check's report, with a new id.
+    pub fn finding(&self, check: &Check, resource: ResourceReport) -> Finding {
+        let event = check.request.prompt.event.as_ref().and_then(|event| event.id.clone());
         Finding {
             id: self.aws.nonce(),
             time: self.now(),
             operator: self.deployment.operator.clone(),
+            event,
             resource,
         }
     }

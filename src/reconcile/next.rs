@@ -1,4 +1,5 @@
-//! Decides what follows a check. No other code decides whether a check is retried.
+//! Decides what follows a check. No other code decides whether a check is retried. A shard only chooses
+//! how: in a new shard, or by having SQS deliver its own message again.
 
 use jiff::Timestamp;
 

@@ -26,14 +26,10 @@ pub async fn write_ahead<'c>(
         let Check { request, plan, .. } = &*check;
         let (target, actor, warnings) =
             (request.target.clone(), request.prompt.actor.clone(), plan.warnings.clone());
-        let finding = cx.finding(ResourceReport {
-            target,
-            status: status(&changes),
-            actor,
-            changes,
-            warnings,
-            error: None,
-        });
+        let finding = cx.finding(
+            check,
+            ResourceReport { target, status: status(&changes), actor, changes, warnings, error: None },
+        );
         check.written_ahead.push(finding.clone());
         items.push(Undelivered { due, content: Content::Unconfirmed { finding } });
     }

@@ -129,6 +129,45 @@ async fn a_protection_that_is_raised_while_the_table_is_down_reaches_the_history
 }
 
 #[tokio::test(start_paused = true)]
+async fn protections_that_are_raised_until_the_deadline_while_the_table_hangs_all_reach_the_history() {
+    let world = World::new();
+    let ids = Vec::from_iter((1..=100).map(instance_id));
+    ids.iter().for_each(|id| world.sandbox.add_instance(Instance::new(id)));
+    world.declare("shared/all", "{match: {instances: ['*']}, instance: {disableApiTermination: true}}");
+    world.sandbox.inject(Fault::new(Effect::Hang).function_only().on("dynamodb:*"));
+    let requests = Vec::from_iter(ids.iter().map(|id| serde_json::json!({"target": id})));
+    world.pump.invoke(serde_json::json!({"undrift": 1, "job": "check", "asks": requests})).await;
+    let written = world.take_writes().len();
+    assert!((1..100).contains(&written), "{written}");
+    world.sandbox.clear_faults();
+    world.settle().await;
+    let history = history(&world).await;
+    assert_eq!(history.iter().filter(|it| it.resource.status == Status::Corrected).count(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_is_not_taken_for_made_because_its_instance_has_gone() {
+    let world = World::new().keeping(Instance::new(ID).tagged("Old", "x"), "instance: {tags: {Old: null}}");
+    world.pump.set_schedule(Schedule::Tick, true);
+    world.sandbox.inject(Fault::new(Effect::KillBefore).on("DeleteTags"));
+    world.pump.invoke(state_change(ID)).await;
+    world.sandbox.edit_instance(ID, |instance| instance.state = undrift::sandbox::State::Terminated);
+    world.pump.run_for(minutes(15)).await;
+    assert_eq!(Vec::from_iter(history(&world).await.iter().map(|it| it.resource.status)), [Status::Failed]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_correction_of_the_same_change_does_not_hide_the_first() {
+    let world = owned();
+    world.set_tag(ID, "Owner", "web").await;
+    world.sandbox.inject(Fault::new(Effect::KillAfter).function_only().on("CreateTags").times(1));
+    world.pump.run_for(minutes(1)).await;
+    world.set_tag(ID, "Owner", "web").await;
+    world.pump.run_for(minutes(20)).await;
+    assert_eq!((world.take_writes().len(), history(&world).await.len(), messages(&world).len()), (2, 2, 2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_outbox_adds_one_call_before_a_write_and_none_to_an_event_that_is_in_sync() {
     let world = owned();
     world.look_at(ID).await;

@@ -143,8 +143,9 @@ impl<'a> AccessEntries<'a> {
                     break;
                 };
                 write(cluster, lease, &mut check, entry.as_ref()).await;
-                let lost_race_to_create =
-                    check.faults.last() == Some(&Fault::Exists) && entry.is_none() && !check.is_in_doubt;
+                let lost_race_to_create = check.faults.last() == Some(&Fault::Exists)
+                    && entry.is_none()
+                    && check.unanswered.is_empty();
                 if lost_race_to_create && attempt == Try::First && cx.save_record(&mut check).await.is_ok() {
                     withdraw(cx, &mut check).await;
                     again.push(check.into_check().request);

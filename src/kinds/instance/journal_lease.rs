@@ -228,7 +228,11 @@ impl<'a> JournalLease<'a> {
         // Once the journal is gone, nothing else records what became of the restart.
         let prompted_by = std::mem::replace(&mut check.request.prompt.actor, self.journal.actor.clone());
         write_ahead(self.cx, [(&mut *check, outcome.clone())]).await;
-        if self.replace(None).await? {
+        let removed = self.replace(None).await;
+        check
+            .unanswered
+            .extend(outcome.iter().filter(|_| removed.is_err()).map(|change| change.path.clone()));
+        if removed? {
             check.restart_outcome = outcome;
         } else {
             check.request.prompt.actor = prompted_by;

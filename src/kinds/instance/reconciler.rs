@@ -241,6 +241,7 @@ impl<'a> Instances<'a> {
         }))
         .await;
         for (mut check, instance) in round {
+            hold_if_interrupted(cx, &mut check.plan);
             Box::pin(restart::advance(self.cx, &mut check, instance.as_ref(), ledger, read_at)).await;
             self.finish((check.into_check(), instance));
         }

@@ -14,7 +14,7 @@ use super::documents::{Document, Wish, places};
 use super::facts::{
     CLUSTER, Facts, NAMESPACES, NEEDING_STOP, Resource, is_admin, level, members, survey, value,
 };
-use super::reports::{Reports, Written};
+use super::reports::{INVOCATION, Reports, Written};
 
 const GRACE: Duration = Duration::from_secs(600);
 /// Five minutes, from a launch time that EC2 gives to the second.
@@ -357,7 +357,8 @@ impl Oracle {
             paths = NEEDING_STOP.map(String::from).into();
         }
         if !paths.is_empty() && call.to_string().contains(resource.name()) {
-            let (began, is_restart) = (restart.unwrap_or(began).min(began), restart.is_some());
+            let (began, is_restart) =
+                (restart.map_or(began, |opened| opened - INVOCATION), restart.is_some());
             self.reports.writes.push(Written {
                 resource: resource.clone(),
                 call: call.clone(),

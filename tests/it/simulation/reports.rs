@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 use undrift::sandbox::{Call, Effect, Outcome, Sandbox};
 
-use super::facts::Resource;
+use super::facts::{NEEDING_STOP, Resource};
 use super::oracle::{Verdict, ensure};
 
 /// Two invocations that make the same correction within this time share one message.
 const TOGETHER: Duration = Duration::from_secs(30);
+pub const INVOCATION: Duration = Duration::from_secs(120);
 
 /// A write that changed a resource.
 #[derive(Debug)]
@@ -20,7 +21,7 @@ pub struct Written {
     pub call: Call,
     /// A finding about the write names one of these paths, or a member of one.
     pub paths: Vec<String>,
-    /// When its invocation, or the restart that it belongs to, began.
+    /// When its invocation, or the one that began its restart, can have begun.
     pub began: Timestamp,
     pub is_restart: bool,
 }
@@ -32,11 +33,19 @@ pub struct Reports {
     /// The invocations for which the table failed, and those that died or for which the queue failed.
     without_table: BTreeSet<u64>,
     without_queue: BTreeSet<u64>,
+    /// The invocations in which any call failed. A retry may have reported their writes.
+    troubled: BTreeSet<u64>,
+    /// When the function asked for each write, whatever came of it.
+    attempts: Vec<(Timestamp, String)>,
 }
 
 /// Spells `tags["a-b"]` as the oracle does.
 fn plain(text: &str) -> String {
     text.replace("[\"", ".").replace("\"]", "")
+}
+
+fn time_of(finding: &Value) -> Timestamp {
+    finding["time"].as_str().unwrap().parse().unwrap()
 }
 
 impl Reports {
@@ -49,6 +58,8 @@ impl Reports {
         } else if is_troubled && call.service == "dynamodb" && call.to_string().contains("pk.S=outbox") {
             self.without_table.insert(invocation);
         }
+        self.troubled.extend(is_troubled.then_some(invocation));
+        self.attempts.extend(call.is_resource_write().then(|| (call.time, call.to_string())));
         if call.action == "Publish" && call.outcome == Outcome::Done {
             self.messages.push((call.time, plain(call.params["Message"].as_str().unwrap())));
         }
@@ -67,10 +78,26 @@ impl Reports {
         };
         for write in self.writes.iter().filter(|write| !is_excused(write)) {
             let Written { resource, call, .. } = write;
-            let is_recorded = history.iter().any(|finding| write.is_in(finding));
+            let has_own = !write.is_restart && !self.troubled.contains(&call.invocation.unwrap());
+            let is_recorded =
+                history.iter().any(|it| write.is_in(it) && !(has_own && time_of(it) > call.time));
             ensure!(is_recorded, Unreported, "the history lacks {resource:?}: {} {call}", call.time);
             let is_published = self.messages.iter().any(|(time, text)| write.is_published_by(*time, text));
             ensure!(is_published, Unreported, "the topic lacks {resource:?}: {} {call}", call.time);
+        }
+        // A finding is timed just before its writes. Only a restart's comes after them.
+        for finding in history.iter().filter(|finding| finding["operator"].is_null()) {
+            let is_claimed = |change: &Value| {
+                change["outcome"] == "corrected"
+                    && change["message"].is_null()
+                    && !NEEDING_STOP.iter().any(|it| change["path"] == *it)
+            };
+            let name = finding["target"].as_str().unwrap().rsplit('/').next().unwrap();
+            let writing = time_of(finding)..time_of(finding) + INVOCATION;
+            let is_made =
+                self.attempts.iter().any(|(time, call)| writing.contains(time) && call.contains(name));
+            let claims = finding["changes"].as_array().unwrap().iter().any(is_claimed);
+            ensure!(is_made || !claims, Unreported, "no write lies behind {finding}");
         }
         Ok(())
     }
@@ -85,7 +112,7 @@ impl Written {
                 && (change["outcome"] == "corrected" || is_unconfirmed || self.is_restart)
         };
         finding["target"] == self.resource.target()
-            && finding["time"].as_str().unwrap().parse::<Timestamp>().unwrap() >= self.began
+            && time_of(finding) >= self.began
             && finding["changes"].as_array().unwrap().iter().any(reports_it)
     }
 
