@@ -150,6 +150,8 @@ impl Aws {
         let attribute = Attribute::from(field.name());
         let request = self.ec2().describe_instance_attribute().instance_id(id).attribute(attribute);
         let output = self.call(api, || request.clone().send()).await?;
+        // An instance with no user data has no value in the reply, so only the id tells that from an empty reply.
+        required(api, "instanceId", output.instance_id.as_ref())?;
         let flag = |flag: Option<sdk::AttributeBooleanValue>| flag?.value.map(Value::Bool);
         let value = match field {
             Field::DisableApiTermination => flag(output.disable_api_termination),

@@ -9,14 +9,14 @@ use super::setup::Engine;
 use crate::aws::{Api, Failure, Fault, Key, Rows, Stored, Unreadable};
 use crate::batch::attempt_all;
 use crate::ledger::history::{self, Finding};
-use crate::ledger::items::{Pulse, Sweeps};
+use crate::ledger::items::{Lease, Pulse, Sweeps};
 use crate::ledger::job::{Job, Lane, Listing, ScheduledJob, Shard};
 use crate::ledger::keys::{self, HISTORY, LAST, OUTBOX, RESTART_LINE, WAITS};
 use crate::ledger::outbox::{Content, Undelivered};
 use crate::ledger::request::Request;
 use crate::ledger::scan::CHANGE;
 use crate::model::Target;
-use crate::plan::{Pause, Pauses, Restarts};
+use crate::plan::{Pause, Pauses, Restarts, Tried};
 use crate::reconcile::check::Check;
 use crate::reconcile::context::{Caller, Context};
 use crate::reconcile::options::Options;
@@ -39,6 +39,10 @@ pub struct Resumed {
 
 fn pauses_in(rows: &Rows) -> Stored<Pauses> {
     rows.get_or(&keys::pauses(), |unreadable| Pauses::of_unreadable_item(&unreadable.cause))
+}
+
+fn restarts_in(rows: &Rows) -> Stored<Restarts> {
+    rows.get_or(&keys::restarts(), |_| Restarts::of_unreadable_item())
 }
 
 impl Engine {
@@ -75,7 +79,7 @@ impl Engine {
         pauses.drop_ended(self.now());
         Ok(Vitals {
             pauses,
-            restarts: rows.get(&keys::restarts())?.data,
+            restarts: restarts_in(&rows).data,
             sweeps: rows.get(&keys::sweeps()).unwrap_or_default().data,
             pulse: rows.get(&keys::pulse()).unwrap_or_default().data,
         })
@@ -110,7 +114,10 @@ impl Engine {
 
     /// Lets restarts go on after one has failed. Returns whether they were halted.
     pub async fn resume_restarts(&self) -> Result<bool, Failure> {
-        let mut restarts = self.hub().read_one::<Restarts>(&keys::restarts()).await?;
+        // An unreadable item is left for `doctor --clear`, which warns of what it may list.
+        let Ok(mut restarts) = self.hub().read(vec![keys::restarts()]).await?.get(&keys::restarts()) else {
+            return Ok(false);
+        };
         let resume = |restarts: &mut Restarts| {
             restarts.resumed = Some(self.now());
             restarts.halted.take().is_some()
@@ -141,14 +148,23 @@ impl Engine {
         self.hub().update(&keys::pauses(), &mut pauses, change).await
     }
 
-    /// Returns the waits, the places in line, the outbox items and the records of sweeps and events that this release cannot read.
+    /// Returns the items that this release cannot read, other than pauses, restarts and the history.
     pub async fn unreadable_items(&self) -> Result<Vec<Unreadable>, Failure> {
-        let rows = self.hub().read(vec![keys::sweeps(), keys::pulse()]).await?;
-        let lone = [rows.unreadable::<Sweeps>(&keys::sweeps()), rows.unreadable::<Pulse>(&keys::pulse())];
+        // The table is never scanned, so a resource's items are found by listing the resources. `doctor` reports a
+        // failure of either listing in a check of its own.
+        let (clusters, instances) = tokio::join!(self.aws().clusters(), self.aws().all_instances());
+        let leases = Vec::from_iter(clusters.iter().flatten().map(|name| keys::lease(name)));
+        let tried =
+            Vec::from_iter(instances.into_iter().flatten().map(|it| keys::tried(&Target::Instance(it.id))));
+        let rows = self.hub().read([&leases[..], &tried, &[keys::sweeps(), keys::pulse()]].concat()).await?;
+        let lone = [rows.unreadable::<Sweeps>(&keys::sweeps()), rows.unreadable::<Pulse>(&keys::pulse())]
+            .into_iter()
+            .chain(leases.iter().map(|key| rows.unreadable::<Lease>(key)))
+            .chain(tried.iter().map(|key| rows.unreadable::<Tried>(key)));
         let waits = self.hub().unreadable_in::<ScheduledJob>(WAITS).await?;
         let line = self.hub().unreadable_in::<Request>(RESTART_LINE).await?;
         let outbox = self.hub().unreadable_in::<Undelivered>(OUTBOX).await?;
-        Ok(lone.into_iter().flatten().chain(waits).chain(line).chain(outbox).collect())
+        Ok(lone.flatten().chain(waits).chain(line).chain(outbox).collect())
     }
 
     /// Returns how many findings and digests should have been delivered by now, counted up to a thousand.
@@ -164,9 +180,14 @@ impl Engine {
         self.hub().unreadable_in::<Finding>(HISTORY).await
     }
 
-    /// Deletes these items, and ends those unreadable pauses that are still as in `pauses`.
-    pub async fn clear(&self, items: &[Key], pauses: &Pauses) -> Result<(), Failure> {
+    /// Deletes these items, and those unreadable pauses and restarts that are still as in `seen`.
+    pub async fn clear(&self, items: &[Key], seen: &Vitals) -> Result<(), Failure> {
+        let Vitals { pauses, restarts, .. } = seen;
         attempt_all(items.iter().map(|key| self.hub().remove(key))).await?;
+        let mut stored = restarts_in(&self.hub().read(vec![keys::restarts()]).await?);
+        let forget =
+            |all: &mut Restarts| all.unreadable.retain(|id, it| restarts.unreadable.get(id) != Some(it));
+        self.hub().update(&keys::restarts(), &mut stored, forget).await?;
         let is_meant = |key: &String, stored: &_| pauses.unreadable.get(key) == Some(stored);
         self.change_pauses(|all| all.unreadable.retain(|key, stored| !is_meant(key, stored))).await
     }

@@ -16,8 +16,11 @@ pub struct OpenRecord {
 }
 
 impl OpenRecord {
+    /// A record that this release cannot parse is begun again. That only restarts a back-off or a grace period.
     pub fn from_snapshot(ledger: &LedgerSnapshot, target: &Target) -> Self {
-        let Ok(stored) = ledger.get::<Record>(&keys::record(target)) else { return Self::default() };
+        let Some(stored) = ledger.get_or_empty::<Record>(&keys::record(target)) else {
+            return Self::default();
+        };
         Self { data: stored.data.clone(), saved: Some((stored.clone(), stored.data)) }
     }
 

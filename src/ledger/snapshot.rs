@@ -6,23 +6,32 @@ use crate::aws::{Failure, Hub, Item, Key, Rows, Stored};
 use crate::plan::Pauses;
 
 /// The items that a check needs, or the reason why they could not be read.
-pub struct LedgerSnapshot(Result<(Rows, Pauses), Failure>);
+pub struct LedgerSnapshot {
+    rows: Result<Rows, Failure>,
+    /// Kept apart from the rows, so that unreadable pauses do not hide an instance that must be started.
+    pauses: Result<Pauses, Failure>,
+}
 
 impl LedgerSnapshot {
     /// Reads the pauses, the record of each request's target, and the item `more`, in one round trip.
     pub async fn read(hub: &Hub, requests: &[Request], more: Key) -> Self {
         let keys = requests.iter().map(|request| keys::record(&request.target)).chain([keys::pauses(), more]);
-        Self(hub.read(keys.collect()).await.and_then(|rows| {
-            let pauses = rows.get(&keys::pauses())?.data;
-            Ok((rows, pauses))
-        }))
+        let rows = hub.read(keys.collect()).await;
+        let pauses = rows.as_ref().map_err(Clone::clone).and_then(|rows| Ok(rows.get(&keys::pauses())?.data));
+        Self { rows, pauses }
     }
 
     pub fn pauses(&self) -> Result<&Pauses, &Failure> {
-        self.0.as_ref().map(|(_, pauses)| pauses)
+        self.pauses.as_ref()
     }
 
     pub fn get<T: Item>(&self, key: &Key) -> Result<Stored<T>, Failure> {
-        self.0.as_ref().map_err(Clone::clone)?.0.get(key)
+        self.rows.as_ref().map_err(Clone::clone)?.get(key)
+    }
+
+    /// As [`Self::get`], but an item that cannot be parsed counts as empty, and saving replaces it. Returns
+    /// `None` if the table could not be read.
+    pub fn get_or_empty<T: Item>(&self, key: &Key) -> Option<Stored<T>> {
+        Some(self.rows.as_ref().ok()?.get_or(key, |_| T::default()))
     }
 }

@@ -59,7 +59,7 @@ pub(super) fn diff(
         }
     }
     drifts.sort_by(|a, b| a.path.cmp(&b.path));
-    Plan { drifts, warnings: declaration.warnings.clone(), wake: None }
+    Plan { drifts, warnings: declaration.warnings.clone(), ..Plan::default() }
 }
 
 pub(super) fn drift(path: Path, live: Option<Value>, desired: Option<Value>, origin: &Origin) -> Drift {

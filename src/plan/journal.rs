@@ -22,12 +22,42 @@ const BOOT: Duration = Duration::from_secs(10 * 60);
 
 /// The journals of all restarts in progress, by instance id.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredRestarts", into = "StoredRestarts")]
 pub struct Restarts {
     pub journals: BTreeMap<String, Journal>,
+    /// The journals that this release cannot read, as they are stored. The other restarts are still finished.
+    pub unreadable: BTreeMap<String, serde_json::Value>,
     /// The failure that has halted new restarts, until an operator runs `undrift resume --restarts`.
     pub halted: Option<String>,
     /// When an operator last resumed restarts.
     pub resumed: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredRestarts {
+    journals: BTreeMap<String, serde_json::Value>,
+    halted: Option<String>,
+    resumed: Option<Timestamp>,
+}
+
+impl From<StoredRestarts> for Restarts {
+    fn from(StoredRestarts { journals, halted, resumed }: StoredRestarts) -> Self {
+        let mut restarts = Self { halted, resumed, ..Self::default() };
+        for (id, stored) in journals {
+            match Journal::deserialize(&stored) {
+                Ok(journal) => drop(restarts.journals.insert(id, journal)),
+                Err(_) => drop(restarts.unreadable.insert(id, stored)),
+            }
+        }
+        restarts
+    }
+}
+
+impl From<Restarts> for StoredRestarts {
+    fn from(Restarts { journals, mut unreadable, halted, resumed }: Restarts) -> Self {
+        unreadable.extend(journals.into_iter().map(|(id, journal)| (id, serde_json::json!(journal))));
+        Self { journals: unreadable, halted, resumed }
+    }
 }
 
 /// One restart, from before the stop until the instance runs and has passed its status checks.
@@ -75,10 +105,23 @@ pub enum Move {
 }
 
 impl Restarts {
+    /// Returns the restarts to assume when their table item cannot be parsed: it may list any instance.
+    pub fn of_unreadable_item() -> Self {
+        Self {
+            unreadable: [("an unknown instance".into(), serde_json::Value::Null)].into(),
+            ..Self::default()
+        }
+    }
+
     /// Holds the drifts that need a stop if restarts are halted, or if `most` restarts are already in
     /// progress.
     pub fn admit(&self, plan: &mut Plan, most: usize) {
-        if let Some(why) = &self.halted {
+        if let Some(id) = self.unreadable.keys().next() {
+            let message = format!(
+                "this release cannot read the restart of {id}: check that instance, then run `undrift doctor --clear`"
+            );
+            plan.hold(Drift::needs_stop, Reason::RestartsHalted, message);
+        } else if let Some(why) = &self.halted {
             plan.hold(
                 Drift::needs_stop,
                 Reason::RestartsHalted,
@@ -94,7 +137,7 @@ impl Restarts {
     }
 
     pub fn has_room(&self, most: usize) -> bool {
-        self.halted.is_none() && self.journals.len() < most
+        self.halted.is_none() && self.unreadable.is_empty() && self.journals.len() < most
     }
 
     /// Creates, replaces or removes the instance's journal. Returns `false`, changing nothing, if the journal
@@ -132,6 +175,14 @@ impl Journal {
 
     pub fn is_overdue(&self, now: Timestamp) -> bool {
         now >= self.since + MAX_DOWNTIME
+    }
+
+    fn is_boot_overdue(&self, instance: &Instance, now: Timestamp) -> bool {
+        let is_initializing = instance.status_checks == Some(StatusChecks::Initializing);
+        let is_bare_metal = instance.type_name().contains(".metal");
+        // A launch time from before the stop is that of an earlier boot, which would make this one overdue at once.
+        let began = instance.launched.max(self.since);
+        now >= began + BOOT * if is_initializing { 2 } else { 1 } * if is_bare_metal { 3 } else { 1 }
     }
 
     /// Returns the next move. `instance` is `None` if the instance has been terminated.
@@ -177,7 +228,7 @@ impl Journal {
             (Phase::Stopping, _) => Move::Wait,
             (Phase::Starting, Power::Running) if settled || was_started => match instance.status_checks {
                 Some(StatusChecks::Passed) => Move::Close,
-                _ if !is_boot_overdue(instance, began) => Move::Wait,
+                _ if !self.is_boot_overdue(instance, began) => Move::Wait,
                 // The status checks could not be read. Do not stop this instance for that, and do not restart
                 // others.
                 None => halt_or(Move::Wait),
@@ -186,7 +237,7 @@ impl Journal {
             },
             (_, Power::Running) if settled || was_started => Move::Close,
             // EC2 does not stop a pending instance, so it is rolled back only once it runs or falls back.
-            (_, Power::Pending) if is_boot_overdue(instance, began) => halt_or(Move::Wait),
+            (_, Power::Pending) if self.is_boot_overdue(instance, began) => halt_or(Move::Wait),
             (Phase::Starting, Power::Stopped) if !self.acknowledged => Move::Start,
             // EC2 can accept a start and then fall back to stopped.
             (_, Power::Stopped) if settled => Move::RollBack,
@@ -324,12 +375,6 @@ impl Journal {
             self.changed || failure.is_some() || (self.phase == Phase::Stopping && self.acknowledged);
         self.changes.iter().filter(|_| was_stopped).map(judge).collect()
     }
-}
-
-fn is_boot_overdue(instance: &Instance, now: Timestamp) -> bool {
-    let is_initializing = instance.status_checks == Some(StatusChecks::Initializing);
-    let is_bare_metal = instance.type_name().contains(".metal");
-    now >= instance.launched + BOOT * if is_initializing { 2 } else { 1 } * if is_bare_metal { 3 } else { 1 }
 }
 
 fn old_value(change: &Change) -> Option<Value> {

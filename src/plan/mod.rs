@@ -58,6 +58,8 @@ pub struct Plan {
     /// When to check the resource again even if no event arrives, because a restart window opens, an entry
     /// expires or a wait ends.
     pub wake: Option<Timestamp>,
+    /// Whether undrift has refused to restart the instance. Only the first reason is reported.
+    pub is_restart_refused: bool,
 }
 
 /// One value that differs from its declaration. `None` in `live` or `desired` means that it is absent.

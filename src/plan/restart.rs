@@ -180,12 +180,13 @@ pub fn preflight_stop_protection(plan: &mut Plan, is_protected: bool) {
 
 /// Holds a restart that would do the given harm. The user can accept that harm by stopping the instance.
 fn refuse(plan: &mut Plan, harm: &str) {
-    const REFUSAL: &str = "undrift will not restart it";
-    let advice = format!("{REFUSAL}: {harm}. It is corrected once you stop it");
+    if std::mem::replace(&mut plan.is_restart_refused, true) {
+        return;
+    }
+    let advice = format!("undrift will not restart it: {harm}. It is corrected once you stop it");
     for drift in plan.drifts.iter_mut().filter(|drift| drift.needs_stop()) {
         match &mut drift.verdict {
             Verdict::Planned => drift.verdict = Verdict::Held(Reason::Unsupported, advice.clone()),
-            Verdict::Held(_, message) if message.contains(REFUSAL) => {}
             Verdict::Held(Reason::NeedsStop, message) => {
                 *message = format!("EC2 changes this only on a stopped instance, and {advice}")
             }

@@ -26,7 +26,7 @@ pub fn guard(cx: &Context<'_>, mut check: Check, live: Option<&State>, ledger: &
     match ledger.pauses() {
         Ok(pauses) if record.was_read() => pauses.hold(plan, &request.target, now),
         unread => {
-            let why = unread.err().map_or("the resource's record is unreadable".into(), ToString::to_string);
+            let why = unread.err().map_or("the resource's record was not read".into(), ToString::to_string);
             if options.preview {
                 plan.warnings.push(format!("pauses and fights are not shown: {why}"));
             } else {

@@ -278,3 +278,11 @@ async fn an_empty_reply_is_taken_for_no_finished_stack_and_no_published_finding(
     world.pump.run_for(minutes(20)).await;
     assert_eq!(world.sandbox.take_notifications().len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_record_of_a_resource_is_replaced_and_holds_nothing() {
+    let world = drifted();
+    world.plant(ID, "record", &json!("later"));
+    assert_eq!(world.look_at(ID).await.resources[0].status, Status::Corrected);
+    assert!(format!("{:?}", world.sandbox.items(ID)).contains("tags.env"));
+}

@@ -474,3 +474,59 @@ async fn a_journal_of_the_first_release_is_finished_from_each_phase() {
         assert!(world.operator().vitals().await.unwrap().restarts.journals.is_empty(), "{phase}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_item_of_pauses_does_not_keep_a_stopped_instance_down() {
+    let world = ticking(World::new().keeping(Instance::new(ID), RESIZE));
+    world.look_at(ID).await;
+    world.plant("pauses", "-", &json!([]));
+    world.pump.run_for(minutes(20)).await;
+    assert_eq!(actions(&world.take_writes()), ["StopInstances", "StartInstances"]);
+    assert_eq!(running_as(&world, ID), "t3.micro");
+}
+
+/// A journal whose instance was stopped, and is to be started.
+fn journal_in(phase: &str) -> serde_json::Value {
+    json!({"since": START, "phase": phase, "moved": START, "acknowledged": false, "changes": [], "changed": false})
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_journal_keeps_no_other_instance_down_and_holds_new_restarts() {
+    let (waiting, unknown) = (instance_id(2), instance_id(3));
+    let world = ticking(World::new())
+        .keeping(Instance::new(ID).stopped(), "instance: {}")
+        .keeping(Instance::new(&waiting), RESIZE)
+        .keeping(Instance::new(&unknown).stopped(), RESIZE);
+    let journals = json!({ID: journal_in("starting"), &unknown: journal_in("later")});
+    world.plant("restarts", "-", &json!({"journals": journals}));
+    assert_eq!(reasons(&world.look_at(&unknown).await), [("instanceType", Reason::RestartsHalted)]);
+    world.pump.run_for(minutes(15)).await;
+    assert_eq!(actions(&world.take_writes()), ["StartInstances"]);
+    assert_eq!(running_as(&world, ID), "t3.micro");
+    assert_halted(&world).await;
+    let restarts = world.operator().vitals().await.unwrap().restarts;
+    assert!(restarts.journals.is_empty());
+    assert_eq!(restarts.unreadable, [(unknown, journal_in("later"))].into());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_launch_time_from_before_the_stop_does_not_make_a_boot_overdue() {
+    let world = ticking(World::new().keeping(Instance::new(ID), RESIZE));
+    let launched = world.sandbox.instance(ID).launch_time;
+    world.look_at(ID).await;
+    for _ in 0..120 {
+        world.pump.run_for(Duration::from_secs(5)).await;
+        world.sandbox.edit_instance(ID, |instance| instance.launch_time = launched);
+    }
+    assert_eq!(actions(&world.take_writes()), CYCLE);
+    assert_eq!(world.operator().vitals().await.unwrap().restarts.halted, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_reply_is_not_taken_for_missing_user_data() {
+    let world = World::new().keeping(Instance::new(ID).stopped(), "instance: {userData: boot}");
+    let empty = Effect::Reply("<DescribeInstanceAttributeResponse/>".into());
+    world.sandbox.inject(Fault::new(empty).on("DescribeInstanceAttribute"));
+    assert_eq!(reasons(&world.look_at(ID).await), [("userData", Reason::Unavailable)]);
+    assert_eq!(world.take_writes(), NONE);
+}

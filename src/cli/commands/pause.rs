@@ -70,7 +70,14 @@ pub async fn pause(context: &Context, args: args::Pause) -> Result<Exit> {
             Some(text) => session.resource(text).await?,
             None => Target::Sweep,
         };
-        ensure!(!is_missing(&session, &target).await, "{} has no {target}", session.place());
+        if is_missing(&session, &target).await {
+            if let Some(name) = target.cluster()
+                && let Ok(clusters) = session.aws().clusters().await
+            {
+                bail!(session.no_cluster(name, &clusters));
+            }
+            bail!("{} has no {target}", session.place());
+        }
         let now = session.aws().now();
         let mut replaced = session.engine.pauses().await?;
         replaced.known.retain(|paused, _| *paused == target);

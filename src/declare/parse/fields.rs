@@ -218,6 +218,10 @@ fn user_data(node: &Node, name: &str) -> Parsed<Option<Value>> {
     let bytes = if name == USER_DATA_BASE64 {
         let encoded: String = text.split_ascii_whitespace().collect();
         BASE64_STANDARD.decode(encoded).map_err(|_| node.error(format!("{name} is not valid base64")))?
+    } else if node.is_mangled_script() {
+        return Err(node.error(format!(
+            "YAML would join the lines of {name}, or take its first line for a comment: write `{name}: |` and indent it below"
+        )));
     } else {
         text.clone().into_bytes()
     };

@@ -247,6 +247,14 @@ fn check_device(node: &Node, device: &str, name: &str, wildcards: &str) -> Parse
     Err(node.expected(name, "a device as the EC2 console shows it, such as /dev/sdf"))
 }
 
+/// IAM allows a comma in a name, but one at the end of an unquoted name is left over from JSON or a list.
+pub fn refuse_stray_comma(node: &Node, name: &str) -> Parsed<()> {
+    if node.is_unquoted() && node.as_str().ends_with(',') {
+        return Err(node.expected(name, "in quotes if the comma is part of the name"));
+    }
+    Ok(())
+}
+
 /// The value of an instance's field that is one piece of text.
 pub fn instance_field(field: Field, node: &Node) -> Parsed<String> {
     let text = node.filled_text(field.name())?;
@@ -263,7 +271,7 @@ pub fn instance_field(field: Field, node: &Node) -> Parsed<String> {
         }
         Field::Kernel if !is_image("aki-") => "a kernel's id, such as aki-0a1b2c3d",
         Field::Ramdisk if !is_image("ari-") => "a RAM disk's id, such as ari-0a1b2c3d",
-        _ => return Ok(text.into()),
+        _ => return refuse_stray_comma(node, field.name()).map(|()| text.into()),
     };
     Err(node.expected(field.name(), what))
 }

@@ -57,6 +57,7 @@ fn by_arn(arn: &Node) -> Parsed<Principal<'_>> {
             Arn::parse(arn.as_str()).is_some_and(|arn| names::is_iam(&arn) && !arn.resource.contains("arn:"))
         })
         .ok_or_else(|| arn.expected(ARN, what))?;
+    names::refuse_stray_comma(arn, ARN)?;
     if principal.is_service_linked() {
         return Err(arn.error(SERVICE_LINKED));
     }

@@ -31,6 +31,22 @@ impl Condition {
     fn is_met_by_tag(&self, key: &str, value: &str) -> bool {
         matches!(self, Self::Tag(keys, values) if keys.matches(key) && values.iter().any(|glob| glob.matches(value)))
     }
+
+    fn is_met(&self, name: &str, tags: &Tags) -> bool {
+        match self {
+            Self::Name(names) => names.iter().any(|glob| glob.matches(name)),
+            Self::Tag(..) => tags.iter().any(|(key, value)| self.is_met_by_tag(key, value)),
+        }
+    }
+
+    /// Returns the key of a tag that would meet this condition if letter case were ignored.
+    fn met_in_any_case<'a>(&self, tags: &'a Tags) -> Option<&'a str> {
+        let Self::Tag(keys, values) = self else { return None };
+        let in_any_case = |glob: &WildMatch| WildMatch::new_case_insensitive(&glob.pattern());
+        let keys = in_any_case(keys);
+        let fits = |value: &str| values.iter().any(|glob| in_any_case(glob).matches(value));
+        tags.iter().find(|(key, value)| keys.matches(key) && fits(value)).map(|(key, _)| key.as_str())
+    }
 }
 
 impl Selector {
@@ -75,15 +91,14 @@ impl Selector {
 
     /// Returns the key of a tag that would match `exclude` if letter case were ignored.
     pub(in crate::declare) fn nearly_excludes<'a>(&self, tags: &'a Tags) -> Option<&'a str> {
-        let fits =
-            |glob: &WildMatch, text: &str| WildMatch::new_case_insensitive(&glob.pattern()).matches(text);
-        self.excludes.iter().find_map(|condition| {
-            let Condition::Tag(keys, values) = condition else { return None };
-            let found = tags
-                .iter()
-                .find(|(key, value)| fits(keys, key) && values.iter().any(|glob| fits(glob, value)));
-            found.map(|(key, _)| key.as_str())
-        })
+        self.excludes.iter().find_map(|condition| condition.met_in_any_case(tags))
+    }
+
+    /// If only letter case keeps `match` from selecting the instance, returns the key of a tag that differs.
+    pub(in crate::declare) fn nearly_selects<'a>(&self, id: &str, tags: &'a Tags) -> Option<&'a str> {
+        let unmet = self.matches.iter().filter(|condition| !condition.is_met(id, tags));
+        let keys: Vec<_> = unmet.map(|condition| condition.met_in_any_case(tags)).collect::<Option<_>>()?;
+        keys.first().copied().filter(|_| !self.excludes.iter().any(|condition| condition.is_met(id, tags)))
     }
 
     fn conditions(&self) -> impl Iterator<Item = &Condition> {
@@ -117,10 +132,7 @@ impl Selector {
     }
 
     fn selects(&self, name: &str, tags: &Tags) -> bool {
-        let holds = |condition: &Condition| match condition {
-            Condition::Name(names) => names.iter().any(|glob| glob.matches(name)),
-            Condition::Tag(..) => tags.iter().any(|(key, value)| condition.is_met_by_tag(key, value)),
-        };
+        let holds = |condition: &Condition| condition.is_met(name, tags);
         self.matches.iter().all(holds) && !self.excludes.iter().any(holds)
     }
 }

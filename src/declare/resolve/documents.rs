@@ -157,6 +157,10 @@ impl Documents {
                 "{source} applies, though its exclude differs from the tag {key} only in letter case"
             ))
         }));
+        declaration.warnings.extend(self.shared.iter().filter_map(|(name, shared)| {
+            let key = printable(shared.0.nearly_selects(id, tags)?);
+            Some(format!("{name} does not apply, since its match differs from the tag {key} in letter case"))
+        }));
         if declaration.exact.contains_key(&Field::Tags) {
             let is_tested = |(key, value): &(&String, &String)| {
                 self.shared.values().any(|shared| shared.0.tests_tag(key, value))

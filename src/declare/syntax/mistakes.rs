@@ -64,6 +64,21 @@ impl Node {
         self.mistake().map(|mistake| format!(". It {}", mistake.cause)).unwrap_or_default()
     }
 
+    /// Whether this is a script that was written without `|`, so that YAML has joined its lines or dropped
+    /// the first as a comment.
+    pub fn is_mangled_script(&self) -> bool {
+        let written = &self.written;
+        if self.is_unquoted() {
+            return written.is_below_shebang || (written.starts_line && self.second_line().is_some());
+        }
+        // A YAML library that folds a script leaves its first line whole.
+        let mut lines = written.text.lines().map(|line| line.trim().trim_start_matches(['"', '\'']));
+        let typed = lines.find(|line| line.starts_with("#!") || line.starts_with("#cloud-"));
+        let read = self.as_str().lines().next().unwrap_or_default().trim_end();
+        let joined = typed.filter(|typed| typed.len() < WRAP_COLUMN / 2).and_then(|it| read.strip_prefix(it));
+        joined.is_some_and(|rest| rest.starts_with(' '))
+    }
+
     pub fn is_unquoted(&self) -> bool {
         self.written.style == Some(ScalarStyle::Plain)
     }

@@ -57,6 +57,8 @@ pub struct Written {
     pub text: Rc<str>,
     pub column: usize,
     pub starts_line: bool,
+    /// A comment just above it is the first line of a script, such as `#!/bin/bash`.
+    pub is_below_shebang: bool,
     /// It is an item of a list.
     pub is_item: bool,
     /// It is an item of a list in brackets.
@@ -283,6 +285,7 @@ impl<'a> Loader<'a> {
                     text: self.text[node.span.clone()].into(),
                     column: span.start.col(),
                     starts_line: before.ends_with('\n'),
+                    is_below_shebang: before.ends_with('\n') && ends_in_shebang(before),
                     ..Written::default()
                 };
                 node.content = match (&*text, style == ScalarStyle::Plain && tag.is_none()) {
@@ -399,4 +402,16 @@ fn pairs(text: &str, children: Vec<Node>) -> Parsed<Vec<(Node, Node)>> {
         }
     }
     Ok(pairs)
+}
+
+/// Whether the comments at the end of `text` include a line that cloud-init takes for the start of user data.
+fn ends_in_shebang(text: &str) -> bool {
+    for line in text.lines().rev().map(str::trim) {
+        if line.contains("#!") || line.contains("#cloud-") {
+            return true;
+        } else if !line.is_empty() && !line.starts_with('#') {
+            break;
+        }
+    }
+    false
 }

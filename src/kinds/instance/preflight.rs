@@ -70,6 +70,9 @@ impl<'a> Preflight<'a> {
         let restarts = ledger.get::<Restarts>(&keys::restarts());
         let restarts = if cx.options.preview { restarts.unwrap_or_default() } else { restarts? }.data;
         if instance.power == Power::Stopped {
+            if restarts.unreadable.contains_key(&instance.id) {
+                restarts.admit(plan, cx.settings().max_restarts);
+            }
             return Ok(());
         }
         if !cx.hub.has_table() || cx.settings().queue_url.is_none() {

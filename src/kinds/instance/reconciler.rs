@@ -16,7 +16,7 @@ use crate::ledger::record::OpenRecord;
 use crate::ledger::request::Request;
 use crate::ledger::snapshot::LedgerSnapshot;
 use crate::model::{Instance, InstanceWrite, Power, Target, tags_of};
-use crate::plan::{Plan, Step, hold_instance_dependents, instance_steps, plan_instance};
+use crate::plan::{Plan, Restarts, Step, hold_instance_dependents, instance_steps, plan_instance};
 use crate::reconcile::apply::apply;
 use crate::reconcile::check::{Check, Ending};
 use crate::reconcile::claim::{Cleared, claim};
@@ -122,7 +122,8 @@ impl Reconciler for Instances<'_> {
     }
 
     async fn due(&self, rows: &Rows) -> Result<Due, Failure> {
-        Ok(restart::due(self.cx, rows.get(&keys::restarts())?.data).await)
+        Ok(restart::due(self.cx, rows.get_or(&keys::restarts(), |_| Restarts::of_unreadable_item()).data)
+            .await)
     }
 }
 

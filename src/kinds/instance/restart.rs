@@ -110,8 +110,10 @@ fn poll(cx: &Context<'_>, check: &mut Check, interval: Duration) {
 pub async fn due(cx: &Context<'_>, restarts: Restarts) -> Due {
     let has_room = restarts.has_room(cx.settings().max_restarts);
     let journals = restarts.journals;
+    let overdue = journals.values().filter(|journal| cx.now() > journal.since + START_OVERDUE).count();
     Due {
-        overdue_starts: journals.values().filter(|journal| cx.now() > journal.since + START_OVERDUE).count(),
+        // Nothing will start an instance whose journal cannot be read, so it sets off the alarm too.
+        overdue_starts: overdue + restarts.unreadable.len(),
         now: journals.into_keys().map(|id| Request::new(Target::Instance(id)).follow_up()).collect(),
         // A failure here must not keep a stopped instance waiting, and the next tick tries again.
         queued: if has_room { line::first(cx).await.unwrap_or_default() } else { Vec::new() },

@@ -225,6 +225,24 @@ async fn items_that_cannot_be_read_are_passed_over_named_and_cleared() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn restarts_and_leases_that_cannot_be_read_fail_no_resume_and_are_cleared() {
+    for restarts in [json!("later"), json!({"journals": {"i-0abc": {"phase": "later"}}})] {
+        let (desk, id) = Desk::with_web();
+        desk.sandbox.add_cluster(undrift::sandbox::Cluster::new("prod"));
+        desk.plant("restarts", "-", &restarts);
+        desk.plant("cluster/prod", "lease", &json!("later"));
+        desk.plant(&id, "tried", &json!("later"));
+        desk.plant("pauses", "-", &json!({"sweep": pause_for(HOUR)}));
+        desk.run("resume --all --yes").await.ends(Exit::Well).says("1 pause ended");
+
+        let doctor = desk.run("doctor").await.says("which may be stopped").says("cluster/prod lease");
+        doctor.hides("no instance is stopped");
+        desk.run("doctor --clear --yes").await.ends(Exit::Well).says("3 items deleted");
+        desk.run("doctor --clear").await.ends(Exit::Well).says("nothing to clear");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn resuming_everything_ends_pauses_that_cannot_be_read() {
     for stored in
         [json!({"later/kind": pause_for(HOUR), "later/ended": pause_for(Duration::ZERO)}), json!([])]

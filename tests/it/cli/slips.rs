@@ -83,6 +83,7 @@ async fn a_mistyped_cluster_is_gone_and_the_nearest_one_is_named() {
     }
     assert_eq!(desk.run("plan cluster/prdo -o json").await.json()["resources"][0]["status"], "gone");
     desk.run("plan cluster/zzz").await.ends(Exit::Well).says("it has prod, staging");
+    desk.run("pause cluster/prdo --reason why -y").await.ends(Exit::Error).says("did you mean cluster/prod?");
     desk.run("import cluster/prdo --dir DIR").await.ends(Exit::Error).says("did you mean cluster/prod?");
     desk.sandbox.inject(Fault::new(Effect::Deny).on("ListClusters"));
     desk.run("plan cluster/prdo").await.ends(Exit::Well).says("gone");

@@ -414,3 +414,51 @@ fn a_slip_in_an_undrift_tag_drops_it_with_a_warning() {
     assert_eq!(read("UNDRIFT:mode", "report"), (Mode::Report, 1));
     assert_eq!(read("undrift/owner", "platform"), (Mode::Enforce, 0));
 }
+
+#[test]
+fn a_match_that_misses_only_by_letter_case_is_warned_of_on_the_instance() {
+    let text =
+        "{match: {tags: {Role: DB, Env: prod}}, exclude: {tags: {Keep: '*'}}, instance: {monitoring: true}}";
+    let documents = documents(&[(SHARED, text)]);
+    let resolve = |live: &[(&str, &str)]| {
+        let declaration = documents.instance(ID, &tags(live), false).unwrap();
+        (declaration.values.len(), declaration.warnings.concat().contains("the tag Role in letter case"))
+    };
+    assert_eq!(resolve(&[("Role", "db"), ("Env", "prod")]), (0, true));
+    assert_eq!(resolve(&[("Role", "DB"), ("Env", "prod")]), (1, false));
+    assert_eq!(resolve(&[("Role", "db"), ("Env", "dev")]), (0, false));
+    assert_eq!(resolve(&[("Role", "db"), ("Env", "prod"), ("Keep", "1")]), (0, false));
+}
+
+#[test]
+fn a_script_that_yaml_would_mangle_is_an_error_and_one_that_a_library_wrote_is_not() {
+    assert_errors(&[
+        (declaring("userData:\n    #!/bin/bash\n    echo a"), 4, "`userData: |`"),
+        (declaring("userData:\n    #!/bin/bash\n\n    # why\n    echo a\n    echo b"), 6, "`userData: |`"),
+        (declaring("userData: #!/bin/bash\n    echo a"), 3, "`userData: |`"),
+        (declaring("userData:\n    <powershell>\n    dir\n    </powershell>"), 3, "`userData: |`"),
+        (declaring("userData: \"#!/bin/bash\n    echo a\""), 2, "`userData: |`"),
+    ]);
+    let (place, folded) = declaring("userData: >\n    #!/bin/bash\n    echo a");
+    assert!(review(PREFIX, &name(place), &folded).unwrap_err().message.contains("`userData: |`"));
+    for text in [
+        "userData: |\n    #!/bin/bash -e\n    echo a",
+        "userData: >\n    #!/bin/bash\n\n    echo a",
+        "userData: '#!/bin/bash\n\n    echo a\n\n    '",
+        "userData: \"#!/bin/bash -e\\necho a\"",
+        "userData: '#!/bin/bash -e'",
+        "userData:\n    # read by the agent\n    cluster=prod",
+        "userDataBase64:\n    IyEvYmlu\n    L2Jhc2gK",
+    ] {
+        assert!(warnings(&declaring(text)).is_empty(), "{text}");
+    }
+}
+
+#[test]
+fn a_comma_after_an_iam_name_is_an_error_unless_it_is_quoted() {
+    assert_errors(&[
+        (whole(TEAM, "accessEntries:\n- principalArn: DEV,\n  username: a"), 2, "ends in a comma"),
+        (declaring("iamInstanceProfile: web,\n  monitoring: true"), 2, "ends in a comma"),
+    ]);
+    assert!(warnings(&declaring("iamInstanceProfile: 'web,'")).is_empty());
+}

@@ -8,16 +8,27 @@ use crate::cli::args::Consent;
 use crate::cli::commands::pause;
 use crate::cli::output::page::{GREEN, PLAIN, Page, count};
 use crate::cli::session::{Context, Session, unsent};
+use crate::engine::Vitals;
 use crate::model::Target;
 
-/// Deletes the table items that this release cannot read: pauses, waiting work, queued restarts and findings.
+/// Describes each pause and each restart that this release cannot read.
+pub fn describe_unreadable(Vitals { pauses, restarts, .. }: &Vitals) -> impl Iterator<Item = String> {
+    let restart = |id: &String| {
+        format!(
+            "this release cannot read the restart of {id}, which may be stopped: start it yourself if it is"
+        )
+    };
+    let pauses = pauses.unreadable.keys().map(|key| pause::describe_unreadable(key));
+    pauses.chain(restarts.unreadable.keys().map(restart))
+}
+
+/// Deletes the table items that this release cannot read.
 pub async fn clear(context: &Context, session: &Session, consent: Consent) -> Result<Exit> {
     session.need_table("clearing")?;
     let (console, engine) = (&context.console, &session.engine);
-    let pauses = engine.pauses().await?;
+    let vitals = engine.vitals().await?;
     let items = [engine.unreadable_items().await?, engine.unreadable_history().await?].concat();
-    let described = pauses.unreadable.keys().map(|key| pause::describe_unreadable(key));
-    let described = Vec::from_iter(described.chain(items.iter().map(ToString::to_string)));
+    let described = Vec::from_iter(describe_unreadable(&vitals).chain(items.iter().map(ToString::to_string)));
     if described.is_empty() {
         console.answer(json!({"cleared": described}), &Page::of(PLAIN, "There is nothing to clear."));
         return Ok(Exit::Well);
@@ -29,7 +40,7 @@ pub async fn clear(context: &Context, session: &Session, consent: Consent) -> Re
     }
     let number = count(described.len(), "item");
     console.confirm(page, &format!("Delete {number} from the table of {}?", session.place()), consent)?;
-    engine.clear(&Vec::from_iter(items.into_iter().map(|item| item.key)), &pauses).await?;
+    engine.clear(&Vec::from_iter(items.into_iter().map(|item| item.key)), &vitals).await?;
     // Request a sweep, to redo the waiting work that was deleted and correct what the pauses held.
     if let Err(failure) = engine.request_check(&Target::Sweep).await {
         console.warn(unsent(&failure.to_string()));

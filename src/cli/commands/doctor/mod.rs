@@ -204,7 +204,7 @@ fn ledger(vitals: &Vitals, settings: &Settings, now: Timestamp) -> [(&'static st
     }));
     let halt =
         restarts.halted.as_ref().map(|why| format!("halted, since {why}. Run `undrift resume --restarts`"));
-    if halt.is_some() || starts.is_empty() {
+    if halt.is_some() || (starts.is_empty() && restarts.unreadable.is_empty()) {
         starts.extend(each(Grade::Problem, halt, "no instance is stopped by undrift"));
     }
     let paused = pauses.known.iter().map(|(target, pause)| pause::describe(target, pause, now));
@@ -219,10 +219,9 @@ fn ledger(vitals: &Vitals, settings: &Settings, now: Timestamp) -> [(&'static st
 /// Returns a problem for each table item that this release cannot read, and no finding if there is none.
 async fn unreadable(session: &Session, vitals: &Vitals) -> Result<Findings, Failure> {
     let items = session.engine.unreadable_items().await?;
-    let pauses = vitals.pauses.unreadable.keys().map(|key| pause::describe_unreadable(key));
     let problem =
         |what| (Grade::Problem, format!("{what}. Upgrade undrift, or run `undrift doctor --clear`"));
-    Ok(pauses.chain(items.iter().map(ToString::to_string)).map(problem).collect())
+    Ok(clear::describe_unreadable(vitals).chain(items.iter().map(ToString::to_string)).map(problem).collect())
 }
 
 async fn keys(session: &Session) -> Result<Findings, Failure> {
