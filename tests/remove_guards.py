@@ -38,7 +38,7 @@ GUARDS = {
     # A restart is then done as soon as the instance runs.
     "status-checks": Removal(
         "src/plan/journal.rs",
-        {"_ if !is_boot_overdue(instance, began) => Move::Wait,": "_ if true => Move::Close,"},
+        {"_ if !self.is_boot_overdue(instance, began) => Move::Wait,": "_ if true => Move::Close,"},
         [HISTORIES],
     ),
     "lease": Removal(

@@ -67,7 +67,7 @@ pub(super) fn drift(path: Path, live: Option<Value>, desired: Option<Value>, ori
     let verdict = match (&origin.doubt, origin.mode) {
         (Some(Doubt::Conflict(other)), _) => Verdict::Held(
             Reason::Conflict,
-            format!("{source} and {other} declare different values at the same priority: change one value, or its document's `priority`"),
+            format!("{source} and {other} declare different values at the same priority: change one value, or a shared document's `priority`"),
         ),
         (Some(Doubt::UntrustedTag), _) => Verdict::Held(
             Reason::UntrustedTag,

@@ -9,6 +9,7 @@ use crate::model::{
 
 /// Holds the drifts that depend on a held drift. Call it after all other guards.
 pub fn hold_dependents(plan: &mut Plan, live: Option<&Entry>) {
+    live.into_iter().for_each(|old| super::replacement::hold_if_policy_is_lost(plan, old));
     match live {
         None => hold_creation(plan),
         Some(_) if plan.deletes_entry() || plan.replaces_entry() => {}

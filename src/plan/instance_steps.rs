@@ -13,9 +13,16 @@ pub fn hold_instance_dependents(plan: &mut Plan, instance: &Instance) {
     hold_half_resize(plan, instance);
 }
 
-/// Returns the writes for the planned drifts that need a stopped instance if `needing_stop` is set, and for
-/// the other planned drifts if it is not.
-pub fn instance_steps(plan: &mut Plan, instance: &Instance, needing_stop: bool) -> Vec<Step<Write>> {
+/// The two parts of an instance's writes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Needing {
+    NoStop,
+    Stop,
+}
+
+/// Returns the writes for the planned drifts that need a stopped instance, or for those that do not.
+pub fn instance_steps(plan: &mut Plan, instance: &Instance, needing: Needing) -> Vec<Step<Write>> {
+    let needing_stop = needing == Needing::Stop;
     hold_instance_dependents(plan, instance);
     let plan = &*plan;
     let mut steps = Vec::new();

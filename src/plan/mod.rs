@@ -29,7 +29,7 @@ use jiff::Timestamp;
 pub use self::entry::{EntryFacts, PrincipalCreation, is_expiry, plan_entry};
 pub use self::entry_steps::{creation_steps, entry_steps, hold_dependents};
 pub use self::instance::{plan_instance, unknown_group_names};
-pub use self::instance_steps::{hold_instance_dependents, instance_steps};
+pub use self::instance_steps::{Needing, hold_instance_dependents, instance_steps};
 pub use self::journal::{Journal, Move, Phase, Restarts};
 pub use self::lockout::{
     GRACE, MOST_PRUNED, admin_since, declares_admin, keep_admin_in_doubt, keep_last_admin, outlasts, prune,

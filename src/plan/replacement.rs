@@ -2,7 +2,7 @@
 
 use super::entry_steps::drop_what_eks_chooses;
 use super::{Drift, Plan, Verdict};
-use crate::model::{Entry, Field, Path, Reason, STANDARD, State, Value, entry_type, is_aws};
+use crate::model::{Entry, Field, Path, Reason, STANDARD, State, Value, entry_type, is_aws, members};
 
 /// The old entry's values that no planned drift covers, such as undeclared policies and ignored groups. No
 /// later check would restore them, so the replacement must.
@@ -20,6 +20,26 @@ fn list<'a>(values: impl IntoIterator<Item = (&'a Path, &'a Value)>) -> Option<S
     };
     let shown = Vec::from_iter(values.into_iter().filter(|(path, _)| path.field != Field::Type).map(show));
     (!shown.is_empty()).then(|| shown.join(", "))
+}
+
+/// Holds a replacement if the old entry has a policy that is to stay, and the new type cannot have it.
+pub(super) fn hold_if_policy_is_lost(plan: &mut Plan, old: &Entry) {
+    if !plan.replaces_entry() {
+        return;
+    }
+    let intended = plan.intended(&old.state);
+    let new_type = entry_type(&intended);
+    // Of the nodes' entries, only Auto Mode's takes a policy.
+    let is_refused =
+        |policy| new_type != STANDARD && (new_type, policy) != ("EC2", "AmazonEKSAutoNodePolicy");
+    let stays = |policy| intended.contains_key(&Path::member(Field::AccessPolicies, policy));
+    let mut policies = members(&old.state, Field::AccessPolicies).map(|(policy, _)| policy);
+    if let Some(policy) = policies.find(|&policy| stays(policy) && is_refused(policy)) {
+        let message = format!(
+            "replacing would lose {policy}, which an entry of type {new_type} cannot have: disassociate it yourself first"
+        );
+        plan.hold(|drift| drift.path.field != Field::Tags, Reason::Lockout, message);
+    }
 }
 
 impl Replacement {

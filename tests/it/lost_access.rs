@@ -119,9 +119,26 @@ async fn replacing_names_all_that_is_lost_if_the_creation_fails_and_nothing_if_t
 
 #[tokio::test(start_paused = true)]
 async fn replacing_names_the_groups_that_a_node_entry_cannot_have() {
-    let report = shared_entry("type: EC2_LINUX").check(DEV_ENTRY, &replace()).await;
+    let world = World::new()
+        .with_cluster([Entry::new(DEV).with_groups(&["theirs_a"])])
+        .declaring("ignore: [kubernetesGroups], type: EC2_LINUX");
+    let report = world.check(DEV_ENTRY, &replace()).await;
     assert!(report.resources[0].warnings[0].contains("kubernetesGroups.theirs_a"), "{report:#?}");
-    assert_eq!(reasons(&report).len(), 2, "{report:#?}");
+    assert_eq!(world.sandbox.entry("prod", DEV).unwrap().kind, "EC2_LINUX");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_is_not_replaced_by_a_node_entry_that_cannot_have_a_policy_that_is_to_stay() {
+    let of_capability = Entry::new(DEV).with_policy("AmazonEKSArgoCDPolicy", &[]);
+    for world in [
+        shared_entry("type: EC2_LINUX"),
+        World::new().with_cluster([of_capability]).declaring("type: EC2_LINUX"),
+    ] {
+        let report = world.check(DEV_ENTRY, &replace()).await;
+        assert!(reasons(&report).contains(&("type", Reason::Lockout)), "{report:#?}");
+        let entry = world.sandbox.entry("prod", DEV).unwrap();
+        assert!(entry.kind == "STANDARD" && !entry.policies.is_empty());
+    }
 }
 
 #[tokio::test(start_paused = true)]

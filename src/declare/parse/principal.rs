@@ -73,6 +73,7 @@ fn by_name(key: &str, node: &Node) -> Parsed<PrincipalName> {
     if is_role && text.starts_with(SERVICE_LINKED_PREFIX) {
         return Err(node.error(SERVICE_LINKED));
     }
+    names::refuse_stray_comma(node, key)?;
     PrincipalName::new(key, text).ok_or_else(|| {
         let longest = PrincipalName::longest(key);
         let what = match (text.starts_with("arn:"), is_role) {

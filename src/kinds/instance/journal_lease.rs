@@ -5,7 +5,9 @@ use std::time::Duration;
 use crate::aws::{Failure, Stored, Writer};
 use crate::ledger::keys;
 use crate::model::{Instance, Power, Reason};
-use crate::plan::{Drift, Journal, Move, Phase, Plan, Restarts, Step, Tried, Verdict, instance_steps};
+use crate::plan::{
+    Drift, Journal, Move, Needing, Phase, Plan, Restarts, Step, Tried, Verdict, instance_steps,
+};
 use crate::reconcile::apply::apply;
 use crate::reconcile::check::Check;
 use crate::reconcile::claim::Cleared;
@@ -151,7 +153,7 @@ impl<'a> JournalLease<'a> {
     }
 
     async fn change(&mut self, check: &mut Cleared, instance: &Instance) -> Result<(), Failure> {
-        let steps = instance_steps(&mut check.plan, instance, true);
+        let steps = instance_steps(&mut check.plan, instance, Needing::Stop);
         let corrected = Vec::from_iter(steps.iter().flat_map(|step| step.corrects.iter().copied()));
         self.journal.note(corrected.iter().map(|&at| &check.plan.drifts[at]));
         if !self.save().await? {

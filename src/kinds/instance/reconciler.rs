@@ -16,7 +16,7 @@ use crate::ledger::record::OpenRecord;
 use crate::ledger::request::Request;
 use crate::ledger::snapshot::LedgerSnapshot;
 use crate::model::{Instance, InstanceWrite, Power, Target, tags_of};
-use crate::plan::{Plan, Restarts, Step, hold_instance_dependents, instance_steps, plan_instance};
+use crate::plan::{Needing, Plan, Restarts, Step, hold_instance_dependents, instance_steps, plan_instance};
 use crate::reconcile::apply::apply;
 use crate::reconcile::check::{Check, Ending};
 use crate::reconcile::claim::{Cleared, claim};
@@ -236,7 +236,7 @@ impl<'a> Instances<'a> {
         write_ahead(cx, changes).await;
         concurrently(writing.into_iter().map(async |(steps, check, instance)| {
             let (writer, replan) =
-                (check.writer(cx), |plan: &mut Plan| instance_steps(plan, instance, false));
+                (check.writer(cx), |plan: &mut Plan| instance_steps(plan, instance, Needing::NoStop));
             apply(cx, check, &steps, replan, async |write| writer.write_instance(instance, write).await)
                 .await;
         }))
@@ -261,9 +261,9 @@ fn steps_without_restart(
     instance: &Instance,
     ledger: &LedgerSnapshot,
 ) -> Vec<Step<InstanceWrite>> {
-    let mut steps = instance_steps(plan, instance, false);
+    let mut steps = instance_steps(plan, instance, Needing::NoStop);
     if instance.power == Power::Stopped && restart::journal(&instance.id, ledger).is_none() {
-        steps.extend(instance_steps(plan, instance, true));
+        steps.extend(instance_steps(plan, instance, Needing::Stop));
     }
     steps
 }

@@ -458,6 +458,7 @@ fn a_script_that_yaml_would_mangle_is_an_error_and_one_that_a_library_wrote_is_n
 fn a_comma_after_an_iam_name_is_an_error_unless_it_is_quoted() {
     assert_errors(&[
         (whole(TEAM, "accessEntries:\n- principalArn: DEV,\n  username: a"), 2, "ends in a comma"),
+        (whole(TEAM, "accessEntries:\n- roleName: dev,\n  username: a"), 2, "ends in a comma"),
         (declaring("iamInstanceProfile: web,\n  monitoring: true"), 2, "ends in a comma"),
     ]);
     assert!(warnings(&declaring("iamInstanceProfile: 'web,'")).is_empty());

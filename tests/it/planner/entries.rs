@@ -5,7 +5,9 @@ use std::cell::RefCell;
 use insta::assert_snapshot;
 use jiff::Timestamp;
 use undrift::model::{Entry, EntryWrite, Mode, Origin, Source, tags_of};
-use undrift::plan::{EntryFacts, PrincipalCreation, Replacement, creation_steps, entry_steps, plan_entry};
+use undrift::plan::{
+    EntryFacts, PrincipalCreation, Replacement, creation_steps, entry_steps, hold_dependents, plan_entry,
+};
 
 use super::aws_model::{DEV, call_eks, creation_parameters, is_node, new_entry, update_parameters};
 use super::*;
@@ -84,6 +86,7 @@ impl Case {
     /// The plan and its writes. A replacement's drifts include the values that the new entry gets back.
     fn plan(&self, live: Option<&Entry>) -> (Plan, Vec<Step<EntryWrite>>) {
         let mut plan = self.drifts(live);
+        hold_dependents(&mut plan, live);
         let Some(replacement) = live.and_then(|old| Replacement::of(&plan, old)) else {
             let steps = entry_steps(&mut plan, DEV, live);
             return (plan, steps);
@@ -326,14 +329,6 @@ fn planning_again_after_the_writes_finds_only_what_was_held() {
     let written = share_of_cases(2000, any_case(), |case| {
         let before = case.entry();
         let (mut plan, steps) = case.plan(before.as_ref());
-        // If a node's entry replaces one with a policy that is to stay, the planner associates that policy
-        // again and EKS refuses. The plan then ends with a failure, which this property does not cover.
-        let makes = |is_it: fn(&EntryWrite) -> bool| steps.iter().any(|step| is_it(&step.write));
-        prop_assume!(
-            !(makes(|write| *write == EntryWrite::Delete)
-                && makes(|write| matches!(write, EntryWrite::Create(state) if is_node(state)))
-                && makes(|write| matches!(write, EntryWrite::Associate(..))))
-        );
         let mut after = before.clone();
         make_writes(&mut plan, &steps, |write| {
             made.borrow_mut().insert(variant(write));

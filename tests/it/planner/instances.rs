@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use insta::assert_snapshot;
 use jiff::Timestamp;
 use undrift::model::{Instance, InstanceType, InstanceWrite, Power, Support, Trait, tags_of, text_of};
-use undrift::plan::{instance_steps, plan_instance};
+use undrift::plan::{Needing, instance_steps, plan_instance};
 
 use super::aws_model::{call_ec2, is_burstable};
 use super::*;
@@ -95,7 +95,8 @@ impl Case {
         let declaration = documents(&self.documents).instance(ID, &tags_of(&instance.state), false).unwrap();
         let mut plan = plan_instance(instance, &declaration);
         hold_as_a_guard(&mut plan, &self.held);
-        let steps = [false, true].map(|needing_stop| instance_steps(&mut plan, instance, needing_stop));
+        let steps =
+            [Needing::NoStop, Needing::Stop].map(|needing| instance_steps(&mut plan, instance, needing));
         (plan, steps.concat())
     }
 
