@@ -4,6 +4,7 @@ mod access_policies;
 mod api;
 mod ca_bundle;
 mod cloudformation;
+mod cluster_access;
 mod dynamodb;
 mod ec2;
 mod ec2_types;
@@ -24,6 +25,7 @@ mod sqs;
 mod ssm;
 mod store;
 mod sts;
+mod trust;
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;

@@ -15,7 +15,7 @@ use crate::findings::outlets::{remove_delivered, store_undelivered};
 use crate::findings::reporter::Reporter;
 use crate::ledger::outbox;
 use crate::ledger::request::Request;
-use crate::model::{Declaration, ResourceReport, State, Status, Target};
+use crate::model::{Access, Declaration, ResourceReport, State, Status, Target};
 use crate::plan::Plan;
 use crate::reconcile::check::Check;
 use crate::reconcile::context::{Caller, Context};
@@ -37,6 +37,8 @@ pub struct Checked {
     pub declaration: Declaration,
     /// The resource as read before any write. `None` if it does not exist.
     pub live: Option<State>,
+    /// What `undeclared: revoke` has taken from the entry, which may since have been deleted.
+    pub revoked: Option<Access>,
 }
 
 #[derive(Default)]
@@ -95,13 +97,14 @@ impl<'a> Pipeline<'a> {
         if self.cx.caller == Caller::Queue {
             return;
         }
-        for (Check { plan, declaration, live, .. }, Assessment { report, .. }) in
+        for (Check { plan, declaration, live, record, .. }, Assessment { report, .. }) in
             checks.into_iter().zip(assessments)
         {
             // A listing would otherwise name every resource in the account that nobody has declared.
             if !self.cx.is_listing.get() || report.status != Status::Unmanaged || !report.warnings.is_empty()
             {
-                self.checked.borrow_mut().push(Checked { report, plan, declaration, live });
+                let revoked = record.data.revoked().cloned();
+                self.checked.borrow_mut().push(Checked { report, plan, declaration, live, revoked });
             }
         }
     }

@@ -78,12 +78,16 @@ impl Observed<'_> {
     fn value(&self, path: &str) -> Option<Json> {
         let field = Field::of_path(path)?;
         let needs_own_call = field.row().read_apart || field == Field::AccessPolicies;
+        // The policies of an entry that should not exist are read, though nothing declares them.
+        let is_read_whole = self.report.changes.iter().any(|change| change.removal.access.is_some());
         match self.live {
             _ if matches!(self.report.status, Status::Failed | Status::Invalid) => None,
             // A resource that has gone shows nothing about its other fields.
             None => (field == Field::State).then_some(Json::Null),
             Some(_) if field == Field::State => Some(Value::Member.to_json()),
-            Some(_) if needs_own_call && !self.declaration.fields().contains(&field) => None,
+            Some(_) if needs_own_call && !is_read_whole && !self.declaration.fields().contains(&field) => {
+                None
+            }
             Some(live) => {
                 Some(Value::json_of(live.iter().find(|(it, _)| it.to_string() == path).map(|(_, it)| it)))
             }

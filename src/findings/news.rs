@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use crate::aws::Fault;
-use crate::model::{Change, Outcome, Reason, ResourceReport, Status, Target, digest};
-use crate::plan::{Drift, status};
+use crate::model::{Change, Outcome, Reason, ResourceReport, Severity, Status, Target, digest};
+use crate::plan::{Drift, Plan, status};
 use crate::reconcile::check::{Check, Ending};
 
 /// Begins the fingerprint of a problem that only a check which asks IAM can see.
@@ -47,7 +47,9 @@ fn report(check: &Check) -> ResourceReport {
         _ => (status(&changes), None),
     };
     let (target, actor) = (check.request.target.clone(), check.request.prompt.actor.clone());
-    ResourceReport { target, status, actor, changes, warnings: check.plan.warnings.clone(), error }
+    let has_more = error.is_some() || !check.restart_outcome.is_empty();
+    let severity = check.plan.severity(&target).max(has_more.then_some(Severity::Medium));
+    ResourceReport { target, status, severity, actor, changes, warnings: check.plan.warnings.clone(), error }
 }
 
 fn standing(check: &Check, report: &ResourceReport, is_thorough: bool) -> Option<BTreeSet<String>> {
@@ -57,8 +59,8 @@ fn standing(check: &Check, report: &ResourceReport, is_thorough: bool) -> Option
     if !check.record.was_read() || is_blocked || read_may_recover {
         return None;
     }
-    let mut standing =
-        BTreeSet::from_iter(report.changes.iter().filter(|change| lasts(change)).map(fingerprint));
+    let lasting = report.changes.iter().filter(|change| lasts(change));
+    let mut standing = BTreeSet::from_iter(lasting.map(|change| fingerprint(change, &check.plan)));
     standing.extend(report.error.iter().map(digest));
     // A drift that was published as `paused` may be `settling` for a moment. It stays on record, so that it
     // is not published again afterwards.
@@ -76,8 +78,17 @@ fn lasts(change: &Change) -> bool {
     })
 }
 
-fn fingerprint(change: &Change) -> String {
+fn fingerprint(change: &Change, plan: &Plan) -> String {
     let needs_iam = matches!(change.reason, Some(Reason::PrincipalMissing | Reason::PrincipalRecreated));
-    let digest = digest(json!([change.path, change.live, change.desired, change.reason]).to_string());
+    let mut facts = json!([change.path, change.live, change.desired, change.reason]).to_string();
+    // A change to what an entry grants is a new finding, unless undrift itself has just made it.
+    if let Some(access) = &change.removal.access {
+        let mut left = access.to_state();
+        left.retain(|path, _| !plan.drifts.iter().any(|drift| drift.path == *path && drift.is_done()));
+        let left =
+            Vec::from_iter(left.iter().map(|(path, value)| json!([path.to_string(), value.to_json()])));
+        facts += &json!([left, change.removal.trust]).to_string();
+    }
+    let digest = digest(facts);
     format!("{}{digest}", if needs_iam { NEEDS_IAM } else { "" })
 }

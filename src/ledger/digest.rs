@@ -6,14 +6,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::history::Finding;
-use crate::model::{Change, Reason, ResourceReport, Status, Target};
+use crate::model::{ADMIN_POLICY, Access, Change, Reason, ResourceReport, Severity, Status, Target};
 
 /// Up to this many findings get a message each. A digest also shows at most this many findings with
-/// the same status and reasons, so that a thousand corrections do not crowd out the one failure.
+/// the same status, severity and reasons, so that a thousand corrections do not crowd out the one failure.
 pub const ONE_BY_ONE: usize = 5;
 /// These two keep a stored digest to about 70 KB.
 const SHOWN: usize = 20;
 const FINDING_BYTES: usize = 3000;
+/// What an entry grants is cut to this size, so that its change still fits in a finding.
+const ACCESS_BYTES: usize = 1000;
 
 /// The counts are of resources.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +23,7 @@ pub struct Digest {
     pub statuses: BTreeMap<Status, usize>,
     pub reasons: BTreeMap<Reason, usize>,
     pub resources: BTreeSet<String>,
+    /// The most severe come first.
     pub shown: Vec<Shown>,
 }
 
@@ -31,6 +34,8 @@ pub struct Shown {
     pub id: String,
     pub target: Target,
     pub status: Status,
+    #[serde(default)]
+    pub severity: Severity,
     pub actor: Option<String>,
     /// The reasons of all its changes, including those that were cut.
     pub reasons: BTreeSet<Reason>,
@@ -46,8 +51,14 @@ pub struct Shown {
 
 impl Shown {
     fn of(Finding { id, resource, .. }: &Finding) -> Self {
-        let ResourceReport { target, status, actor, mut changes, mut error, .. } = resource.clone();
+        let ResourceReport { target, status, severity, actor, mut changes, mut error, .. } = resource.clone();
         let reasons = changes.iter().filter_map(|change| change.reason).collect();
+        if json!(changes).to_string().len() > FINDING_BYTES {
+            changes.iter_mut().for_each(shorten);
+            changes.sort_by_key(|change| {
+                change.removal.access.is_none() && !change.path.ends_with(ADMIN_POLICY)
+            });
+        }
         let mut bytes = 0;
         changes.retain(|change| {
             bytes += json!(change).to_string().len();
@@ -55,7 +66,26 @@ impl Shown {
         });
         error.iter_mut().for_each(|error| error.truncate(error.floor_char_boundary(FINDING_BYTES)));
         let is_cut = changes != resource.changes || error != resource.error;
-        Self { id: id.clone(), target, status, actor, reasons, error, changes, is_cut, text: String::new() }
+        let severity = severity.unwrap_or_default();
+        Self {
+            id: id.clone(),
+            target,
+            status,
+            severity,
+            actor,
+            reasons,
+            error,
+            changes,
+            is_cut,
+            text: String::new(),
+        }
+    }
+}
+
+fn shorten(change: &mut Change) {
+    for access in [&mut change.removal.access, &mut change.removal.revoked].into_iter().flatten() {
+        let whole: Access = std::mem::take(access);
+        access.extend_within(&whole, ACCESS_BYTES);
     }
 }
 
@@ -69,9 +99,14 @@ impl Digest {
         *self.statuses.entry(finding.status).or_default() += 1;
         finding.reasons.iter().for_each(|&reason| *self.reasons.entry(reason).or_default() += 1);
         self.resources.insert(finding.target.resource_type().into());
-        let is_alike = |other: &&Shown| other.status == finding.status && other.reasons == finding.reasons;
-        if self.shown.len() < SHOWN && self.shown.iter().filter(is_alike).count() < ONE_BY_ONE {
-            self.shown.push(finding);
+        let is_alike = |other: &&Shown| {
+            (other.status, other.severity, &other.reasons)
+                == (finding.status, finding.severity, &finding.reasons)
+        };
+        if self.shown.iter().filter(is_alike).count() < ONE_BY_ONE {
+            let at = self.shown.partition_point(|other| other.severity >= finding.severity);
+            self.shown.insert(at, finding);
+            self.shown.truncate(SHOWN);
         }
     }
 }

@@ -20,6 +20,9 @@ pub struct Request {
     /// The target has just changed. Reads may still show the old state, so a second check must follow.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub lagging: bool,
+    /// An event says that someone has just given this access entry access.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub was_given_access: bool,
     /// The scan whose `MaxChangesPerSweep` a correction counts against.
     #[serde(rename = "campaign", default, skip_serializing_if = "Option::is_none")]
     pub scan: Option<String>,
@@ -41,6 +44,7 @@ impl Request {
             only: None,
             prompt: Prompt::default(),
             lagging: false,
+            was_given_access: false,
             scan: None,
             in_line: false,
             was_in_sync: false,
@@ -51,7 +55,7 @@ impl Request {
     pub fn from_trigger(Trigger { target, only, cause }: Trigger, now: Timestamp) -> Self {
         let event = Some(Event { id: cause.id, time: cause.time.unwrap_or(now) });
         let prompt = Prompt { actor: cause.actor, event, follow_up: false };
-        Self { only, prompt, lagging: true, ..Self::new(target) }
+        Self { only, prompt, lagging: true, was_given_access: cause.gives_access, ..Self::new(target) }
     }
 
     /// Returns the same request for another target, such as the instance behind a network interface.
@@ -85,6 +89,7 @@ impl Request {
                 }
                 kept.prompt.follow_up &= dropped.prompt.follow_up;
                 kept.lagging |= dropped.lagging;
+                kept.was_given_access |= dropped.was_given_access;
                 kept.in_line |= dropped.in_line;
                 kept.was_in_sync &= dropped.was_in_sync;
                 kept.scan = kept.scan.filter(|_| dropped.scan.is_some());

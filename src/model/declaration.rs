@@ -148,6 +148,14 @@ pub enum Undeclared {
     Report,
     Ignore,
     Delete,
+    /// Takes their access away at once, and then deletes them as `Delete` does.
+    Revoke,
+}
+
+impl Undeclared {
+    pub fn deletes(self) -> bool {
+        matches!(self, Self::Delete | Self::Revoke)
+    }
 }
 
 /// When a running instance may be stopped.

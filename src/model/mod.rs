@@ -1,5 +1,6 @@
 //! The plain data types that the other modules share.
 
+mod access;
 mod arn;
 mod declaration;
 mod field;
@@ -14,6 +15,7 @@ mod text;
 mod value;
 mod write;
 
+pub use access::{ADMIN_POLICY, Access, MASTERS_GROUP, Removal, Trust};
 pub use arn::{Arn, Principal, policy_arn, policy_name};
 pub use declaration::{
     Declaration, Declared, Doubt, Mode, Origin, Presence, Restart, Source, Undeclared, Window,
@@ -25,7 +27,7 @@ pub use live::{
 };
 pub use path::{Path, PathError, Pattern};
 pub use principal_name::{IDENTITY_CENTER_PATH, Link, Naming, PrincipalName, Role, Roles, Unresolved};
-pub use report::{Change, Outcome, Reason, Report, ResourceReport, Status};
+pub use report::{Change, Outcome, Reason, Report, ResourceReport, Severity, Status};
 pub use settings::{Settings, SettingsError};
 pub use spelling::key_meant;
 pub use target::{Cause, Location, Target, TargetError, Trigger};

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::Target;
+use super::{Removal, Target, clock};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -23,6 +23,9 @@ impl Report {
 pub struct ResourceReport {
     pub target: Target,
     pub status: Status,
+    /// `None` if nothing is wrong, and in a finding that an earlier release stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub severity: Option<Severity>,
     /// The caller in the event that triggered the check.
     pub actor: Option<String>,
     pub changes: Vec<Change>,
@@ -44,6 +47,41 @@ pub struct Change {
     pub reason: Option<Reason>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    #[serde(flatten)]
+    pub removal: Removal,
+}
+
+impl Change {
+    /// Says in whole sentences what [`Self::removal`] holds. `all` are the changes of the same resource.
+    pub fn removal_sentences(&self, all: &[Self]) -> Vec<String> {
+        let Removal { access, revoked, expired, .. } = &self.removal;
+        let is_corrected = |change: &Self| change.outcome == Outcome::Corrected;
+        let subject = match is_corrected(self) {
+            true => "undrift deleted the entry, which had",
+            false if all.iter().any(is_corrected) => "The entry had",
+            false => "The entry has",
+        };
+        let sentences = [
+            expired.map(|time| format!("Access expired at {}.", clock(time))),
+            access.as_ref().map(|access| format!("{subject} {access}.")),
+            revoked.as_ref().map(|revoked| format!("Earlier, undrift revoked {revoked}.")),
+        ];
+        sentences.into_iter().flatten().collect()
+    }
+}
+
+/// How urgently someone should look at a finding.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Severity {
+    Low,
+    #[default]
+    Medium,
+    High,
+    Critical,
 }
 
 #[derive(

@@ -156,6 +156,8 @@ pub struct Cause {
     pub actor: Option<String>,
     /// The IAM role of the caller's session. Unlike the session's name, a caller cannot choose it freely.
     pub role: Option<String>,
+    /// The call creates an access entry, updates one or associates a policy with one.
+    pub gives_access: bool,
 }
 
 /// A target that an event names.

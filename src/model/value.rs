@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Path, digest};
@@ -54,9 +55,11 @@ impl Value {
 }
 
 /// Where an access policy applies.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", content = "namespaces", rename_all = "lowercase")]
 pub enum Scope {
     Cluster,
+    #[serde(rename = "namespace")]
     Namespaces(BTreeSet<String>),
 }
 

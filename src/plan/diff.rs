@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{Drift, Plan, Verdict};
-use crate::model::{Declaration, Declared, Doubt, Field, Mode, Origin, Path, Reason, State, Value, members};
+use crate::model::{
+    Declaration, Declared, Doubt, Field, Mode, Origin, Path, Reason, Removal, State, Value, members,
+};
 
 /// The rules of comparison that depend on the kind of resource.
 pub(super) trait Comparison {
@@ -55,6 +57,7 @@ pub(super) fn diff(
                 desired: Some(Value::text("*")),
                 source: source.clone(),
                 verdict,
+                removal: Removal::default(),
             });
         }
     }
@@ -80,5 +83,5 @@ pub(super) fn drift(path: Path, live: Option<Value>, desired: Option<Value>, ori
         ),
         (None, Mode::Enforce) => Verdict::Planned,
     };
-    Drift { path, live, desired, source: source.clone(), verdict }
+    Drift { path, live, desired, source: source.clone(), verdict, removal: Removal::default() }
 }

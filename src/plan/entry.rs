@@ -3,22 +3,13 @@
 use jiff::Timestamp;
 
 use super::diff::{Comparison, diff, drift};
+use super::services::is_service_policy;
+use super::undeclared::plan_unlisted;
 use super::{Drift, Plan, Verdict};
 use crate::model::{
-    Declaration, Entry, Field, Origin, Path, Reason, STANDARD, State, Undeclared, Value, default_username,
-    entry_type, is_eks_managed,
+    Access, Declaration, Entry, Field, Origin, Path, Reason, STANDARD, State, Trust, Undeclared, Value,
+    default_username, entry_type, is_eks_managed,
 };
-
-/// EKS itself creates an entry with these policies for the IAM role of a managed Argo CD, ACK or kro
-/// capability. That role is not service-linked.
-const CAPABILITY_POLICIES: [&str; 4] =
-    ["AmazonEKSArgoCDPolicy", "AmazonEKSArgoCDClusterPolicy", "AmazonEKSACKPolicy", "AmazonEKSKROPolicy"];
-
-/// Whether an AWS service may use the policy through a role that is not service-linked. Services such as AWS
-/// Backup, EMR and SageMaker have policies named after them, and some create their own entries.
-fn is_service_policy(name: &str) -> bool {
-    CAPABILITY_POLICIES.contains(&name) || !name.starts_with("AmazonEKS")
-}
 
 /// Whether the plan deletes an entry because its `expires` has passed.
 pub fn is_expiry(plan: &Plan, declaration: &Declaration) -> bool {
@@ -34,6 +25,12 @@ pub struct EntryFacts<'a> {
     /// The ARN of the same role with another path or letter case. For a declared entry it is a live entry's
     /// ARN, and for an undeclared entry it is a declared ARN.
     pub twin: Option<&'a str>,
+    /// For an undeclared entry, what the documents declare for its twin.
+    pub twin_declaration: Option<&'a Declaration>,
+    /// Who can assume the role. IAM is asked only if [`super::needs_trust`] says that it matters.
+    pub trust: Option<Trust>,
+    /// What earlier checks have revoked from an undeclared entry.
+    pub revoked: Option<&'a Access>,
     pub creation: PrincipalCreation,
     /// Whether undrift is still creating the entry, which may therefore lack its `initial` policies.
     pub seeding: bool,
@@ -95,14 +92,16 @@ pub fn plan_entry(facts: &EntryFacts<'_>, now: Timestamp) -> Plan {
     let existence = Path::from(Field::State);
     let mut plan = Plan { warnings: declaration.warnings.clone(), ..Plan::default() };
     match (&declaration.presence, facts.live) {
-        _ if declaration.ignores(&existence) => return plan,
+        (Some(_), _) if declaration.ignores(&existence) => return plan,
         (None, None) => {}
         (None, Some(live)) => plan = plan_unlisted(facts, live),
         (Some(presence), Some(live)) if presence.at(now) => plan = plan_listed(facts, live),
         (Some(presence), None) if presence.at(now) => plan = plan_creation(facts, &presence.origin),
         (Some(presence), Some(live)) => {
-            plan.drifts.push(drift(existence, present(), None, &presence.origin));
-            if is_eks_managed(principal, &live.state) {
+            let mut removal = removal_of_entry(facts, live, &presence.origin);
+            removal.removal.expired = presence.expires.filter(|_| presence.present);
+            plan.drifts.push(removal);
+            if is_eks_managed(principal, &live.state) && !is_false_node(facts, live) {
                 plan.hold_all(Reason::Lockout, "undrift never removes a node's entry or one of EKS's own");
             }
         }
@@ -127,6 +126,15 @@ pub fn plan_entry(facts: &EntryFacts<'_>, now: Timestamp) -> Plan {
         }
     }
     plan
+}
+
+/// Returns the drift of an entry that should not exist, with all that the entry grants.
+pub(super) fn removal_of_entry(facts: &EntryFacts<'_>, live: &Entry, origin: &Origin) -> Drift {
+    let mut drift = drift(Field::State.into(), present(), None, origin);
+    drift.removal.access = Some(Access::of(facts.principal, &live.state));
+    drift.removal.revoked = facts.revoked.cloned();
+    drift.removal.trust = facts.trust;
+    drift
 }
 
 fn compare(facts: &EntryFacts<'_>, live: &State, entry_type: &str) -> Plan {
@@ -201,7 +209,9 @@ fn plan_listed(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
 /// so the order of these calls matters.
 fn hold_unwritable(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
     hold_what_eks_needs(plan, facts, live);
-    hold_node_turning_standard(plan, live, facts.replace);
+    if !is_false_node(facts, live) {
+        hold_node_turning_standard(plan, live, facts.replace);
+    }
     if !(facts.replace && facts.declaration.presence.is_some()) {
         hold_until_replaced(plan);
         if is_node(live) {
@@ -216,6 +226,11 @@ fn hold_unwritable(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
 
 fn is_node(entry: &Entry) -> bool {
     entry_type(&entry.state) != STANDARD
+}
+
+/// Whether the entry has a node's type, and IAM shows that its role is not a node's.
+fn is_false_node(facts: &EntryFacts<'_>, entry: &Entry) -> bool {
+    is_node(entry) && matches!(facts.trust, Some(Trust::Others | Trust::NoRole))
 }
 
 fn is_access(drift: &Drift) -> bool {
@@ -234,6 +249,7 @@ fn hold_what_eks_needs(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
         drift.path.field == Field::AccessPolicies
             && drift.desired.is_none()
             && is_service_policy(drift.path.key())
+            && facts.trust != Some(Trust::Others)
     };
     plan.hold(
         is_services,
@@ -273,33 +289,10 @@ fn hold_until_replaced(plan: &mut Plan) {
     }
 }
 
-fn plan_unlisted(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
+/// Compares an entry that no document lists with what its own tags declare.
+pub(super) fn plan_from_tags(facts: &EntryFacts<'_>, live: &Entry) -> Plan {
     let mut plan = compare(facts, &live.state, entry_type(&live.state));
     hold_unwritable(&mut plan, facts, live);
-    let (undeclared, origin) = facts.undeclared;
-    if undeclared == Undeclared::Ignore || is_eks_managed(facts.principal, &live.state) {
-        return plan;
-    }
-    let mut deletion = drift(Field::State.into(), present(), None, origin);
-    if let Some(twin) = facts.twin {
-        let message = format!(
-            "a document lists {twin}, which differs only by its path or case: declare the ARN that IAM shows"
-        );
-        deletion.verdict = Verdict::Held(Reason::PathMismatch, message);
-    } else if undeclared == Undeclared::Report {
-        deletion.verdict = Verdict::Held(
-            Reason::Undeclared,
-            "no document lists this entry: `undrift accept` it, or declare `state: absent`".into(),
-        );
-    }
-    if let Some(policy) = live.associated.keys().find(|name| deletion.is_planned() && is_service_policy(name))
-    {
-        let message = format!(
-            "it has {policy}, so an EKS capability or another AWS service may need it: `undrift accept` it, or declare `state: absent`"
-        );
-        deletion.verdict = Verdict::Held(Reason::Lockout, message);
-    }
-    plan.drifts.insert(0, deletion);
     plan
 }
 

@@ -131,7 +131,12 @@ fn repair(plan: &Plan, live: &Entry) -> Vec<Step<Write>> {
     for at in [policies(true, false), policies(true, true)].concat() {
         add(vec![at], policy_write(&plan.drifts[at]));
     }
-    add(plan.pick(is_identity), Write::Update(plan.intended(&live.state)));
+    let mut identity = plan.intended(&live.state);
+    // A revoked username is replaced by the default one, so that the update does not rest on an omission.
+    if let Some(default) = default_username(&live.principal, STANDARD) {
+        identity.entry(Field::Username.into()).or_insert(Value::Text(default));
+    }
+    add(plan.pick(is_identity), Write::Update(identity));
     for at in policies(false, true) {
         add(vec![at], policy_write(&plan.drifts[at]));
     }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Drift, Plan, PrincipalCreation};
-use crate::model::{Declaration, Entry, Field, Path, Reason, Scope, Value, clock, is_eks_managed};
+use crate::model::{
+    ADMIN_POLICY, Declaration, Entry, Field, Path, Reason, Scope, Value, clock, is_eks_managed,
+};
 
 /// How long an undeclared entry is kept before it is deleted. It leaves time to move an entry between
 /// documents, or to declare one that was just created.
@@ -14,8 +16,6 @@ pub const GRACE: Duration = Duration::from_secs(600);
 
 /// If more entries than this are undeclared, a document has probably been lost, and their deletion is held.
 pub const MOST_PRUNED: usize = 5;
-
-const ADMIN: &str = "AmazonEKSClusterAdminPolicy";
 
 /// Holds the deletion of an undeclared entry until [`GRACE`] after `since`. Also holds it while `undeclared`,
 /// the cluster's count of such entries, is above [`MOST_PRUNED`].
@@ -38,15 +38,29 @@ pub fn prune(plan: &mut Plan, since: Timestamp, undeclared: usize, now: Timestam
     }
 }
 
+/// Holds all of a revocation if a bad edit may be what left the entry undeclared. `undeclared` is the
+/// cluster's count of such entries. In a small cluster, the sign is that the documents list no entry at all.
+pub fn hold_revocation(plan: &mut Plan, undeclared: usize, is_any_listed: bool) {
+    let sign = match undeclared {
+        2.. if !is_any_listed => "the cluster's documents list no entry at all".into(),
+        ..=MOST_PRUNED => return,
+        _ => format!("more than {MOST_PRUNED} entries are undeclared"),
+    };
+    let message = format!(
+        "{sign}, so a document may be missing: restore it, or run `undrift apply` to revoke their access"
+    );
+    plan.hold_all(Reason::Limit, message);
+}
+
 /// Returns when the entry became an admin of the whole cluster. Returns `None` if it is no such admin, if EKS
 /// manages it, or if its IAM principal has been deleted or recreated.
 pub fn admin_since(entry: &Entry, creation: PrincipalCreation) -> Option<Timestamp> {
-    let is_admin =
-        entry.state.get(&Path::member(Field::AccessPolicies, ADMIN)) == Some(&Value::Scope(Scope::Cluster));
+    let is_admin = entry.state.get(&Path::member(Field::AccessPolicies, ADMIN_POLICY))
+        == Some(&Value::Scope(Scope::Cluster));
     let is_usable = creation != PrincipalCreation::Missing && !creation.is_after(entry);
     entry
         .associated
-        .get(ADMIN)
+        .get(ADMIN_POLICY)
         .copied()
         .filter(|_| is_admin && is_usable && !is_eks_managed(&entry.principal, &entry.state))
 }
@@ -55,7 +69,7 @@ fn costs_admin(drift: &Drift) -> bool {
     match drift.path.field {
         Field::State => drift.desired.is_none(),
         Field::Type => true,
-        Field::AccessPolicies => drift.path.key() == ADMIN && drift.is_excess(),
+        Field::AccessPolicies => drift.path.key() == ADMIN_POLICY && drift.is_excess(),
         _ => false,
     }
 }
@@ -77,7 +91,7 @@ pub fn keep_last_admin(plan: &mut Plan) {
     plan.hold(
         costs_admin,
         Reason::Lockout,
-        format!("this is the cluster's last admin: first declare another entry with {ADMIN}"),
+        format!("this is the cluster's last admin: first declare another entry with {ADMIN_POLICY}"),
     );
 }
 
@@ -88,6 +102,6 @@ pub fn keep_admin_in_doubt(plan: &mut Plan, other: &str, why: &str) {
 }
 
 pub fn declares_admin(declaration: &Declaration) -> bool {
-    let declared = declaration.values.get(&Path::member(Field::AccessPolicies, ADMIN));
+    let declared = declaration.values.get(&Path::member(Field::AccessPolicies, ADMIN_POLICY));
     declared.is_some_and(|declared| declared.value == Some(Value::Scope(Scope::Cluster)))
 }

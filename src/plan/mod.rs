@@ -19,8 +19,12 @@ mod record;
 mod replacement;
 mod resize;
 mod restart;
+mod revocation;
+mod services;
+mod severity;
 mod split;
 mod tried;
+mod undeclared;
 
 use std::time::Duration;
 
@@ -32,8 +36,8 @@ pub use self::instance::{plan_instance, unknown_group_names};
 pub use self::instance_steps::{Needing, hold_instance_dependents, instance_steps};
 pub use self::journal::{Journal, Move, Phase, Restarts};
 pub use self::lockout::{
-    GRACE, MOST_PRUNED, admin_since, declares_admin, keep_admin_in_doubt, keep_last_admin, outlasts, prune,
-    removes_admin,
+    GRACE, MOST_PRUNED, admin_since, declares_admin, hold_revocation, keep_admin_in_doubt, keep_last_admin,
+    outlasts, prune, removes_admin,
 };
 pub use self::naming::{hold_for_naming, unresolved_name};
 pub use self::owners::owner;
@@ -43,9 +47,10 @@ pub use self::replacement::Replacement;
 pub use self::restart::{
     StopChecks, preflight_changes, preflight_stop, preflight_stop_protection, schedule_restart, type_names,
 };
+pub use self::services::needs_trust;
 pub use self::split::{next_alone, rule_on_rest};
 pub use self::tried::Tried;
-use crate::model::{Change, Field, Outcome, Path, Reason, Source, State, Status, Value};
+use crate::model::{Change, Field, Outcome, Path, Reason, Removal, Source, State, Status, Value};
 
 /// How long after a write undrift assumes that a read may still return the old value. AWS promises no upper
 /// bound, and documents delays of seconds.
@@ -70,6 +75,7 @@ pub struct Drift {
     pub desired: Option<Value>,
     pub source: Source,
     pub verdict: Verdict,
+    pub removal: Removal,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -166,6 +172,7 @@ impl Drift {
             outcome,
             reason,
             message,
+            removal: self.removal.clone(),
         }
     }
 }

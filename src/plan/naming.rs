@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Drift, GRACE, Plan, Verdict};
 use crate::model::{
-    Declaration, Entry, Field, Link, Naming, PrincipalName, Reason, Source, Unresolved, Value, clock,
+    Declaration, Entry, Field, Link, Naming, PrincipalName, Reason, Removal, Source, Unresolved, Value, clock,
 };
 
 /// Holds every write to an entry whose name is not resolved, and the deletion of one that only seems replaced.
@@ -47,6 +47,7 @@ pub fn unresolved_name(name: &PrincipalName, why: &Unresolved, source: &Source) 
         desired: Some(Value::Text(name.to_string())),
         source: source.clone(),
         verdict: verdict(name, why),
+        removal: Removal::default(),
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::revocation::Revocation;
 use super::{Drift, Plan, SETTLE, Verdict};
 use crate::model::{Field, Reason, State, Value, clock, digest};
 
@@ -26,8 +27,10 @@ pub struct Record {
     pub announced: BTreeSet<String>,
     /// When the next check is scheduled.
     pub wake: Option<Timestamp>,
-    /// When undrift first saw the entry undeclared, and a digest of the entry and the documents at that time.
+    /// Since when the entry has been undeclared, and a mark that changes if the entry is recreated.
     pub undeclared: Option<(Timestamp, String)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) revocation: Option<Revocation>,
     /// The entry is being created, and may still lack its `initial` policies.
     pub seeding: bool,
 }
@@ -260,6 +263,9 @@ impl Record {
         carry(&mut self.announced, &base.announced, &ours.announced);
         carry(&mut self.wake, &base.wake, &ours.wake);
         carry(&mut self.undeclared, &base.undeclared, &ours.undeclared);
+        if base.revocation != ours.revocation {
+            self.revocation = Revocation::merged(self.revocation.take(), &ours.revocation);
+        }
         carry(&mut self.seeding, &base.seeding, &ours.seeding);
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::check::Check;
 use super::context::Context;
 use crate::ledger::outbox::{self, Content, Undelivered};
-use crate::model::{Change, ResourceReport};
-use crate::plan::status;
+use crate::model::{Change, ResourceReport, Severity};
+use crate::plan::{Verdict, status};
 
 /// A correction waits no longer than this for the table.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -26,9 +26,21 @@ pub async fn write_ahead<'c>(
         let Check { request, plan, .. } = &*check;
         let (target, actor, warnings) =
             (request.target.clone(), request.prompt.actor.clone(), plan.warnings.clone());
+        // The finding is delivered only if the writes may have been made, so it is rated as if they were.
+        let mut written = plan.clone();
+        written.rule(|_| true, &Verdict::Corrected);
+        let severity = written.severity(&target).or(Some(Severity::Medium));
         let finding = cx.finding(
             check,
-            ResourceReport { target, status: status(&changes), actor, changes, warnings, error: None },
+            ResourceReport {
+                target,
+                status: status(&changes),
+                severity,
+                actor,
+                changes,
+                warnings,
+                error: None,
+            },
         );
         check.written_ahead.push(finding.clone());
         items.push(Undelivered { due, content: Content::Unconfirmed { finding } });

@@ -35,6 +35,7 @@ pub fn route(record: &Value, envelope: Cause) -> Routed {
             actor: ["arn", "invokedBy", "principalId"].iter().find_map(|key| text(&caller[key])),
             // A federated user's session also has an issuer, but that issuer is an IAM user and not a role.
             role: text(&issuer["arn"]).filter(|arn| arn.contains(":role/")),
+            gives_access: false,
         },
     };
     // The name alone is not enough: EFS has a CreateTags too, and GameLift a CreateFleet.

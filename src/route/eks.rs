@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::cloudtrail::Call;
 use super::{RouteError, Routed, resource, sweep, trigger};
+use crate::model::Cause;
 
 pub fn route(call: &Call) -> Routed {
     match call.name {
@@ -35,7 +36,9 @@ fn cluster_or_entry(call: &Call) -> Routed {
     // If the record names no valid role or user, check the whole cluster.
     let principal = parts.iter().find_map(|part| arn(&part["principalArn"]));
     let entry = principal.and_then(|principal| format!("{cluster}/{principal}").parse().ok());
-    Ok(vec![trigger(entry.unwrap_or(cluster), &call.cause)])
+    let is_giving = matches!(call.name, "AssociateAccessPolicy" | "CreateAccessEntry" | "UpdateAccessEntry");
+    let cause = Cause { gives_access: is_giving && entry.is_some(), ..call.cause.clone() };
+    Ok(vec![trigger(entry.unwrap_or(cluster), &cause)])
 }
 
 /// Returns an ARN from a record. CloudTrail percent-encodes an ARN that was part of the URL. One from the

@@ -344,6 +344,9 @@ async fn an_eks_capability_keeps_its_entry_and_its_policies() {
         Entry::new(&argo).with_policy("AmazonEKSArgoCDPolicy", &["argocd"]),
         Entry::new(&ack).with_policy("AmazonEKSACKPolicy", &[]),
     ]);
+    for role in [&argo, &ack] {
+        world.sandbox.trust_service(role, "capabilities.eks.amazonaws.com");
+    }
     world.declare("clusters/prod/argo", &format!("accessEntries: [{{principalArn: '{argo}'}}]"));
     world.pump.fire(Schedule::Sweep);
     world.pump.run_for(minutes(30)).await;

@@ -224,7 +224,7 @@ async fn messages_stay_small_however_many_instances_wait_for_the_table() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn markup_in_a_roles_path_stays_text_in_the_subject_and_the_attributes() {
+async fn markup_in_a_roles_path_stays_text_in_the_attributes_and_out_of_the_subject() {
     let role = role_arn("<!channel>/dev");
     let world = World::new().with_cluster([Entry::new(&role)]);
     world.declare("clusters/prod/lock", "undeclared: report");
@@ -235,8 +235,9 @@ async fn markup_in_a_roles_path_stays_text_in_the_subject_and_the_attributes() {
     world.pump.invoke(event).await;
     let finding = world.sandbox.take_notifications().remove(0);
     let all = format!("{finding:?}");
-    assert!(!all.contains('<') && all.matches("!channel>").count() == 5, "{all}");
-    assert!(finding.subject.unwrap().contains(r"\u{3c}!channel>"));
+    assert!(!all.contains('<') && all.matches("!channel>").count() == 4, "{all}");
+    assert!(finding.attributes["target"].contains(r"\u{3c}!channel>"));
+    assert_eq!(finding.subject.unwrap(), "high: dev in prod, drifted (undrift)");
 }
 
 #[tokio::test(start_paused = true)]

@@ -153,6 +153,7 @@ async fn the_entry_of_an_aws_service_is_kept_and_reported() {
     ] {
         let stray = Entry::new(&role_arn("stray")).with_policy(VIEW, &[]);
         let world = World::new().with_cluster([Entry::new(DEV).with_policy(policy, &[]), stray]);
+        world.sandbox.trust_service(DEV, "backup.amazonaws.com");
         world.declare("clusters/prod/lock", "undeclared: delete");
         world.pump.set_schedule(Schedule::Tick, true);
         world.pump.fire(Schedule::Sweep);

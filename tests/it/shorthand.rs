@@ -5,13 +5,15 @@ use std::time::Duration;
 use aws_sdk_eks::types::AccessScope;
 use serde_json::{Value, json};
 use undrift::model::{Reason, Report};
-use undrift::sandbox::{ACCOUNT, Cluster, Entry, Instance, REGION, Stack, policy_arn};
+use undrift::sandbox::{ACCOUNT, Cluster, Entry, Instance, REGION, Schedule, Stack, policy_arn};
 
 use crate::world::World;
 
 pub const ID: &str = "i-00000000000000001";
 pub const DEV: &str = "arn:aws:iam::123456789012:role/dev";
 pub const DEV_ENTRY: &str = "cluster/prod/arn:aws:iam::123456789012:role/dev";
+pub const INTRUDER: &str = "arn:aws:iam::123456789012:role/intruder";
+pub const INTRUDER_ENTRY: &str = "cluster/prod/arn:aws:iam::123456789012:role/intruder";
 pub const ADMIN: &str = "AmazonEKSClusterAdminPolicy";
 pub const EDIT: &str = "AmazonEKSEditPolicy";
 pub const VIEW: &str = "AmazonEKSViewPolicy";
@@ -106,6 +108,30 @@ impl World {
             .fold(AccessScope::builder().r#type(kind.into()), |scope, name| scope.namespaces(*name));
         let request = self.eks.associate_access_policy().cluster_name("prod").principal_arn(principal);
         request.policy_arn(policy_arn(policy)).access_scope(scope.build()).send().await.unwrap();
+    }
+
+    /// Creates a role if there is none, and an entry for it with these groups.
+    pub async fn create_entry(&self, principal: &str, groups: &[&str]) {
+        self.sandbox.add_principal(principal);
+        let request = self.eks.create_access_entry().cluster_name("prod").principal_arn(principal);
+        let groups = groups.iter().map(|&group| group.into()).collect();
+        request.set_kubernetes_groups(Some(groups)).send().await.unwrap();
+    }
+
+    /// Declares [`DEV`] the admin of `prod`, which has these other entries and this value of `undeclared`.
+    pub fn guarding(self, undeclared: &str, others: impl IntoIterator<Item = Entry>) -> Self {
+        self.declare("clusters/prod/lock", &format!("undeclared: {undeclared}"));
+        self.pump.set_schedule(Schedule::Tick, true);
+        self.with_cluster(others.into_iter().chain([Entry::new(DEV).with_policy(ADMIN, &[])]))
+            .declaring(&format!("accessPolicies: [{{policyArn: {ADMIN}, accessScope: cluster}}]"))
+    }
+
+    /// Lets this many seconds pass, and gives the function's writes as `ACTION ROLE`.
+    pub async fn writes_in(&self, seconds: u64) -> Vec<String> {
+        self.pump.run_for(Duration::from_secs(seconds)).await;
+        let writes = self.sandbox.take_resource_writes().into_iter().filter(|call| call.by_function());
+        let role = |arn: &Value| arn.as_str().unwrap_or_default().rsplit('/').next().unwrap().to_owned();
+        writes.map(|call| format!("{} {}", call.action, role(&call.params["principalArn"]))).collect()
     }
 
     pub async fn delete_entry(&self, principal: &str) {

@@ -15,8 +15,11 @@ use crate::cli::storage::folder::{self, Folder};
 use crate::cli::storage::store::Store;
 use crate::declare::{Acceptance, Refusal};
 use crate::engine::{Checked, Options};
-use crate::model::{Change, Instance, Outcome, ResourceReport, Status, Target, printable};
-use crate::plan::unknown_group_names;
+use crate::model::{
+    self, Access, Change, Field, Instance, Outcome, Removal, ResourceReport, Source, Status, Target,
+    printable,
+};
+use crate::plan::{Drift, Plan, Verdict, unknown_group_names};
 
 /// Where the documents are.
 enum Home {
@@ -56,6 +59,9 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
         .await;
     session.warn_of_missing_clusters(&mut checked).await;
     let names = render::names(&checked);
+    for named in checked.iter_mut().filter(|it| targets.contains(&it.report.target)) {
+        include_revoked(named, session.prefix());
+    }
     // Skip resources that could not be read completely: an unread value must not be accepted as absent.
     let (drifted, others): (Vec<_>, Vec<_>) =
         checked.into_iter().partition(|checked| checked.report.status == Status::Drifted);
@@ -108,6 +114,43 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
     Ok(exit)
 }
 
+fn shows_access(plan: &Plan) -> bool {
+    plan.drifts.iter().any(|drift| drift.removal.access.is_some() || drift.removal.revoked.is_some())
+}
+
+/// Puts what undrift revoked from an entry back into its state, so that it is accepted with the rest.
+/// That comes from undrift's table, and never from the entry's tags, which its creator can write.
+fn include_revoked(checked: &mut Checked, prefix: &str) {
+    let Checked { report, plan, live, revoked, .. } = checked;
+    let is_read = matches!(report.status, Status::Drifted | Status::Gone | Status::Unmanaged);
+    let Some((principal, revoked)) = report.target.principal().zip(revoked.take_if(|_| is_read)) else {
+        return;
+    };
+    // With `undeclared: ignore`, a live entry's policies have not been read, and nothing is revoked any more.
+    if live.is_some() && !shows_access(plan) {
+        return;
+    }
+    let left = live.as_ref().map(|state| Access::of(principal, state));
+    let mut access = revoked.clone();
+    left.iter().for_each(|left| access.extend(left));
+    let mut state = live.take().unwrap_or_default();
+    state.extend(access.to_state());
+    plan.drifts = vec![Drift {
+        path: Field::State.into(),
+        live: Some(model::Value::Member),
+        desired: None,
+        source: Source::Document(format!(
+            "{prefix}/clusters/{}",
+            report.target.cluster().unwrap_or_default()
+        )),
+        verdict: Verdict::Planned,
+        removal: Removal { revoked: Some(revoked), access: left, ..Removal::default() },
+    }];
+    report.changes = plan.drifts.iter().map(Drift::change).collect();
+    report.status = Status::Drifted;
+    *live = Some(state);
+}
+
 /// Passes each drifted resource to `acceptance`, and returns the refusals for each.
 async fn accept_each(
     session: &Session,
@@ -120,7 +163,7 @@ async fn accept_each(
     // Read the instances only for their security groups' names. The accepted values come from the plan.
     let instances = aws.instances(Selection::Ids(&ids)).await?;
     let mut refusals = Vec::new();
-    for checked @ Checked { report, plan, declaration, live } in drifted {
+    for checked @ Checked { report, plan, declaration, live, revoked } in drifted {
         if let Some(refusal) = refusal_for_name(checked, drifted) {
             refusals.push(vec![refusal]);
             continue;
@@ -128,8 +171,16 @@ async fn accept_each(
         let paths = Vec::from_iter(plan.drifts.iter().map(|drift| drift.path.clone()));
         let id = report.target.to_string();
         refusals.push(match (&report.target, instances.iter().find(|instance| instance.id == id), live) {
-            // A plan does not read the policies of an entry that no document lists.
-            (Target::Entry { cluster, principal }, ..) if declaration.presence.is_none() => {
+            // Accepting a whole cluster must not make an intruder an admin again in passing.
+            (Target::Entry { principal, .. }, ..) if revoked.is_some() => {
+                let reason =
+                    format!("undrift revoked its access. To give that back, run `undrift accept {id}`");
+                vec![Refusal { subject: principal.clone(), reason }]
+            }
+            // With `undeclared: ignore`, a plan does not read the policies of an entry that no document lists.
+            (Target::Entry { cluster, principal }, ..)
+                if declaration.presence.is_none() && !shows_access(plan) =>
+            {
                 let entry = aws.whole_entry(cluster, principal).await?;
                 acceptance.entry(cluster, principal, entry.as_ref().map(|entry| &entry.state), &paths)
             }
@@ -175,6 +226,9 @@ fn inverted(report: &ResourceReport, refusals: &[Refusal]) -> ResourceReport {
 fn resource_page(inverse: &ResourceReport, exists: bool, refusals: &[Refusal], names: &Names) -> Page {
     let fate = match (inverse.changes.is_empty(), exists) {
         (true, _) => " cannot be accepted",
+        _ if inverse.changes.iter().any(|change| change.removal.revoked.is_some()) => {
+            " will be declared, and get back what undrift revoked"
+        }
         (false, true) => " will be declared as it is",
         (false, false) => " was deleted, and will not be created again",
     };

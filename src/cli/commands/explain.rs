@@ -176,7 +176,8 @@ pub async fn explain(context: &Context, args: Explain) -> Result<Exit> {
         }
         let style = if report.status == Status::InSync { GREEN } else { YELLOW };
         page.line(BOLD, render::label(&report.target, &names))
-            .then(style, format_args!("  {}", report.status));
+            .then(style, format_args!("  {}", report.status))
+            .then_severity(report);
         page.append(body.append_notes(report).indented(4)).gap();
     }
     page.append(render::summary("Plan", &whole.resources));

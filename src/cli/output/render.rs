@@ -10,7 +10,7 @@ use super::page::{BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW, count, some_
 use crate::aws::Failure;
 use crate::cli::Exit;
 use crate::engine::Checked;
-use crate::model::{Change, Field, Outcome, Path, Reason, ResourceReport, Shape, Status, Target};
+use crate::model::{Change, Field, Outcome, Path, Reason, ResourceReport, Severity, Shape, Status, Target};
 
 /// Values are aligned after paths up to this width. A longer path does not widen the column.
 const WIDEST_PATH: usize = 48;
@@ -103,6 +103,9 @@ pub fn changes(changes: &[Change]) -> Page {
                     let style = if *outcome == Outcome::Failed { RED } else { CYAN };
                     page.then(style, format_args!("  [{outcome}: {reason}]"));
                 }
+                for sentence in change.removal_sentences(changes) {
+                    page.line(PLAIN, format_args!("    {sentence}"));
+                }
             }
             if let Some(message) = &alike[0].message {
                 page.line(DIM, format_args!("    {}", failure(message)));
@@ -148,11 +151,19 @@ pub fn resource(resource: &ResourceReport, names: &Names) -> Page {
     let (style, sign, words) = fate(resource);
     let mut page = Page::of(style, format_args!("{sign} "));
     page.then(BOLD, label(&resource.target, names)).then(PLAIN, format_args!(" {words}"));
+    page.then_severity(resource);
     page.append(changes(&resource.changes).append_notes(resource).indented(4));
     page
 }
 
 impl Page {
+    /// Marks an undeclared admin, so that it stands out in a long plan.
+    pub fn then_severity(&mut self, resource: &ResourceReport) {
+        if resource.severity == Some(Severity::Critical) {
+            self.then(RED, "  [critical]");
+        }
+    }
+
     /// Appends a resource's error and warnings.
     pub fn append_notes(mut self, resource: &ResourceReport) -> Self {
         if let Some(error) = &resource.error {

@@ -13,7 +13,8 @@ use crate::cli::output::page::{BOLD, DIM, PLAIN, Page};
 use crate::cli::output::render;
 use crate::cli::session::Context;
 use crate::engine::Options;
-use crate::model::{EntryWrite, Field, InstanceWrite, Scope, Target, Value};
+use crate::model::{EntryWrite, Field, InstanceWrite, Scope, State, Target, Value};
+use crate::plan::GRACE;
 use crate::sandbox::{OPERATOR, Sandbox, Schedule, role_arn};
 
 fn scene(console: &Console, title: &str) {
@@ -110,6 +111,18 @@ pub async fn demo(context: &Context) -> Result<Exit> {
         .await?;
     watch().await?;
 
-    scene(console, "7. What is left? To cause drift yourself, run `undrift sandbox`.");
+    scene(console, "7. An intruder gives a role of their own an access entry, and makes it an admin.");
+    let intruder = role_arn("intruder");
+    let entry = EntryAddress::new("prod", &intruder, None);
+    for write in [EntryWrite::Create(State::new()), EntryWrite::Associate(ADMIN.into(), Scope::Cluster)] {
+        clients.writer.write_entry(&entry, &write).await?;
+    }
+    // The wait for the entry's deletion is too long for a delayed message, so it needs the tick.
+    pump.set_schedule(Schedule::Tick, true);
+    pump.run_for(GRACE + Duration::from_secs(60)).await;
+    pump.set_schedule(Schedule::Tick, false);
+    watch().await?;
+
+    scene(console, "8. What is left? To cause drift yourself, run `undrift sandbox`.");
     Ok(plan().await)
 }

@@ -47,7 +47,8 @@ instance:
     ),
     (
         "clusters/prod/team",
-        "accessEntries:
+        "undeclared: revoke
+accessEntries:
   - principalArn: arn:aws:iam::123456789012:role/admin
     accessPolicies:
       - {policyArn: AmazonEKSClusterAdminPolicy, accessScope: {type: cluster}}
@@ -74,6 +75,7 @@ fn seed(sandbox: &Sandbox) {
         let developer = Entry::new(&role_arn("dev")).with_groups(&["developers"]);
         sandbox.add_entry(cluster, developer.with_policy("AmazonEKSEditPolicy", &["web"]));
     }
+    sandbox.add_principal(&role_arn("intruder"));
     for (place, text) in DOCUMENTS {
         sandbox.set_parameter(&format!("{PREFIX}/{place}"), text);
     }

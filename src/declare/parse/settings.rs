@@ -14,8 +14,12 @@ pub const MODES: &[(&str, Mode)] = &[("enforce", Mode::Enforce), ("report", Mode
 pub const OWNERSHIPS: &[(&str, Ownership)] =
     &[("exact", Ownership::Exact), ("additive", Ownership::Additive)];
 pub const RESTARTS: &[(&str, Restart)] = &[("never", Restart::Never), ("always", Restart::Always)];
-pub const UNDECLARED: &[(&str, Undeclared)] =
-    &[("report", Undeclared::Report), ("ignore", Undeclared::Ignore), ("delete", Undeclared::Delete)];
+pub const UNDECLARED: &[(&str, Undeclared)] = &[
+    ("report", Undeclared::Report),
+    ("ignore", Undeclared::Ignore),
+    ("delete", Undeclared::Delete),
+    ("revoke", Undeclared::Revoke),
+];
 pub const DAYS: [(&str, Weekday); 7] = [
     ("monday", Weekday::Monday),
     ("tuesday", Weekday::Tuesday),

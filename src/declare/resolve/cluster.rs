@@ -16,10 +16,8 @@ use crate::model::{Declaration, Kind, Mode, Origin, Presence, Principal, Roles, 
 #[derive(Debug, Clone)]
 pub struct ClusterDeclaration {
     pub undeclared: Undeclared,
-    /// The document that set `undeclared: delete`, and its mode.
+    /// The document that set `undeclared` to `delete` or `revoke`, and its mode.
     pub undeclared_origin: Option<Origin>,
-    /// A digest of the documents that apply.
-    pub revision: String,
     pub warnings: Vec<String>,
     /// For each principal ARN, the documents that list it and its index in each, highest rank first.
     /// A name counts as its role's ARN once it is resolved, and until then is a key itself.
@@ -32,7 +30,6 @@ impl Default for ClusterDeclaration {
         Self {
             undeclared: Undeclared::Ignore,
             undeclared_origin: None,
-            revision: String::new(),
             warnings: Vec::new(),
             listings: BTreeMap::new(),
             names: Names::default(),
@@ -41,13 +38,9 @@ impl Default for ClusterDeclaration {
 }
 
 impl ClusterDeclaration {
-    pub(in crate::declare) fn new(
-        documents: &[&Arc<Document>],
-        revision: String,
-        roles: &Arc<Roles>,
-    ) -> Self {
+    pub(in crate::declare) fn new(documents: &[&Arc<Document>], roles: &Arc<Roles>) -> Self {
         let names = Names::new(documents, roles);
-        let mut cluster = Self { undeclared: Undeclared::Report, revision, names, ..Self::default() };
+        let mut cluster = Self { undeclared: Undeclared::Report, names, ..Self::default() };
         for &document in documents {
             for (index, entry) in document.entries.iter().enumerate() {
                 cluster
@@ -72,14 +65,19 @@ impl ClusterDeclaration {
         stated.sort_by_key(|(layer, _)| layer.mode == Mode::Enforce);
         if let Some(&(first, undeclared)) = stated.first() {
             if let Some((other, _)) = stated.iter().find(|(_, other)| *other != undeclared) {
+                // `revoke` includes all that `delete` does, so those two agree on that much.
+                let all_delete = stated.iter().all(|(_, stated)| stated.deletes());
+                let (used, word) =
+                    if all_delete { (Undeclared::Delete, "delete") } else { (Undeclared::Report, "report") };
                 let (first, other) = (&first.source, &other.source);
                 cluster.warnings.push(format!(
-                    "{first} and {other} differ on undeclared, so undrift uses `undeclared: report`"
+                    "{first} and {other} differ on undeclared, so undrift uses `undeclared: {word}`"
                 ));
+                cluster.undeclared = used;
             } else {
                 cluster.undeclared = undeclared;
-                cluster.undeclared_origin = (undeclared == Undeclared::Delete).then(|| first.origin(None));
             }
+            cluster.undeclared_origin = cluster.undeclared.deletes().then(|| first.origin(None));
         }
         cluster
     }

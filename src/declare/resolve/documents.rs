@@ -8,7 +8,7 @@ use super::layers;
 use crate::declare::parse::document::Document;
 use crate::declare::syntax::yaml::ParseError;
 use crate::declare::{ClusterDeclaration, Place, Selector, from_stored};
-use crate::model::{Declaration, Field, Kind, Roles, Tags, digest, printable};
+use crate::model::{Declaration, Field, Kind, Roles, Tags, printable};
 
 /// Why a document cannot be used, or a warning about one. It never holds user data.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -33,8 +33,6 @@ impl fmt::Display for DocumentError {
 }
 
 struct Parameter {
-    /// A digest of the parameter's name and text.
-    digest: String,
     /// The text in file form, with braces unescaped.
     text: String,
     document: Result<Arc<Document>, DocumentError>,
@@ -66,7 +64,6 @@ impl Documents {
         let Some(place) = Place::of(prefix, parameter_name) else { return };
         let unescaped = from_stored(text);
         let parameter = Parameter {
-            digest: digest(format!("{parameter_name}\n{text}")),
             document: Document::parse(parameter_name, &place, &unescaped)
                 .map(Arc::new)
                 .map_err(|error| DocumentError::new(parameter_name, error)),
@@ -80,8 +77,7 @@ impl Documents {
     pub fn insert_unreadable(&mut self, prefix: &str, parameter_name: &str, message: &str) {
         let Some(place) = Place::of(prefix, parameter_name) else { return };
         let error = DocumentError { name: parameter_name.into(), line: None, message: message.into() };
-        let parameter =
-            Parameter { digest: digest(parameter_name), text: String::new(), document: Err(error) };
+        let parameter = Parameter { text: String::new(), document: Err(error) };
         self.put(place, parameter_name, parameter, Selector::everything);
     }
 
@@ -174,10 +170,8 @@ impl Documents {
     /// document could apply.
     pub fn cluster(&self, name: &str) -> Result<Option<ClusterDeclaration>, DocumentError> {
         let own = self.clusters.get(name).into_iter().flat_map(BTreeMap::values).map(Arc::as_ref);
-        let applying: Vec<_> = own.chain(self.shared(|selector| selector.selects_cluster(name))).collect();
-        let documents = valid(applying.iter().copied())?;
-        Ok((!documents.is_empty())
-            .then(|| ClusterDeclaration::new(&documents, joint_digest(applying), &self.roles)))
+        let documents = valid(own.chain(self.shared(|selector| selector.selects_cluster(name))))?;
+        Ok((!documents.is_empty()).then(|| ClusterDeclaration::new(&documents, &self.roles)))
     }
 
     /// Returns the documents that apply to a cluster, without the broken ones.
@@ -241,8 +235,4 @@ fn valid<'a>(
     parameters: impl Iterator<Item = &'a Parameter>,
 ) -> Result<Vec<&'a Arc<Document>>, DocumentError> {
     parameters.map(|parameter| parameter.document.as_ref().map_err(Clone::clone)).collect()
-}
-
-fn joint_digest<'a>(parameters: impl IntoIterator<Item = &'a Parameter>) -> String {
-    digest(parameters.into_iter().map(|parameter| parameter.digest.as_str()).collect::<String>())
 }

@@ -47,7 +47,12 @@ impl RecentChecks {
         let is_settled = next.end == End::Done
             && check.faults.is_empty()
             && !liftable.into_iter().any(|reason| check.plan.holds(reason));
+        // An event that gives an undeclared entry access has it revoked, even where this check did not.
+        let may_miss_revocation = request.target.principal().is_some()
+            && check.declaration.presence.is_none()
+            && !request.was_given_access;
         if is_settled
+            && !may_miss_revocation
             && request.scan.is_none()
             && request.prompt.event.is_some()
             && request.target.is_resource()

@@ -2,11 +2,11 @@
 
 use tokio::sync::OnceCell;
 
-use super::principals::Principals;
+use super::principals::{Principals, next_iam_try};
 use crate::aws::Failure;
 use crate::declare::ClusterDeclaration;
-use crate::model::{Declaration, Entry, Mode, Origin, Source, tags_of};
-use crate::plan::{EntryFacts, PrincipalCreation};
+use crate::model::{Declaration, Entry, Mode, Origin, Source, Trust, tags_of};
+use crate::plan::{EntryFacts, Plan, PrincipalCreation, needs_trust};
 use crate::reconcile::context::Context;
 
 pub struct Cluster<'a> {
@@ -47,6 +47,21 @@ impl<'a> Cluster<'a> {
         self.declaration.entry(principal, &tags, self.cx.settings().trust_tags)
     }
 
+    /// Returns who can assume the entry's role, if its plan depends on that. If IAM gives no answer, the
+    /// plan gets a warning, and a wake-up if the fault may pass.
+    pub async fn trust(&self, entry: &Entry, declaration: &Declaration, plan: &mut Plan) -> Option<Trust> {
+        if !needs_trust(entry, declaration, self.declaration.undeclared) {
+            return None;
+        }
+        Some(self.iam.trust(&entry.principal).await.unwrap_or_else(|failure| {
+            plan.warnings.push(format!("it is not known who can assume the entry's role: {failure}"));
+            if failure.is_transient() {
+                plan.wake_at(next_iam_try(self.cx.now()));
+            }
+            Trust::Unknown
+        }))
+    }
+
     pub fn facts<'f>(
         &'f self,
         principal: &'f str,
@@ -61,6 +76,9 @@ impl<'a> Cluster<'a> {
             declaration,
             undeclared,
             twin: None,
+            twin_declaration: None,
+            trust: None,
+            revoked: None,
             creation,
             seeding: false,
             replace: false,

@@ -7,7 +7,7 @@ use super::names::{is_among, report_unresolved};
 use crate::aws::{Failure, Fault, RoleFinder};
 use crate::ledger::job::next_multiple;
 use crate::ledger::request::Request;
-use crate::model::{Principal, Target};
+use crate::model::{Principal, Target, Undeclared};
 use crate::reconcile::check::{Check, Ending};
 use crate::reconcile::context::{Caller, Context};
 use crate::reconcile::documents::report_broken;
@@ -90,7 +90,9 @@ pub async fn list_cluster(
     let (mut listed, unlisted): (Vec<_>, Vec<_>) =
         principals.into_iter().partition(|arn| declaration.lists(arn));
     listed.retain(|arn| only.is_none_or(|only| is_among(only, arn)));
-    let with_calls = listed.into_iter().map(|arn| (arn, 2)).chain(unlisted.into_iter().map(|arn| (arn, 1)));
+    let unlisted_calls = if declaration.undeclared == Undeclared::Ignore { 1 } else { 2 };
+    let with_calls =
+        listed.into_iter().map(|arn| (arn, 2)).chain(unlisted.into_iter().map(|arn| (arn, unlisted_calls)));
     Ok(with_calls.map(|(arn, calls)| (request(arn.into()), calls)).collect())
 }
 

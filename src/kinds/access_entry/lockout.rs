@@ -6,13 +6,13 @@ use jiff::Timestamp;
 
 use super::cluster::Cluster;
 use super::lease::ClusterLease;
-use super::names::IAM_RETRY;
+use super::principals::next_iam_try;
 use crate::aws::Failure;
 use crate::ledger::job::next_multiple;
-use crate::model::{Entry, Field, Reason, is_eks_managed};
+use crate::model::{Entry, Field, Reason, Undeclared, is_eks_managed};
 use crate::plan::{
-    MOST_PRUNED, PrincipalCreation, admin_since, declares_admin, keep_admin_in_doubt, keep_last_admin,
-    outlasts, plan_entry, prune,
+    EntryFacts, MOST_PRUNED, Plan, PrincipalCreation, admin_since, declares_admin, hold_revocation,
+    keep_admin_in_doubt, keep_last_admin, outlasts, plan_entry, prune,
 };
 use crate::reconcile::check::Check;
 
@@ -20,25 +20,29 @@ use crate::reconcile::check::Check;
 /// these intervals.
 const LAST_ADMIN_POLL: Duration = Duration::from_secs(15 * 60);
 
-/// Holds the deletion of an undeclared entry until its grace period is over, and while there are too many.
+/// Holds the deletion of an undeclared entry until its grace period is over. While there are too many such
+/// entries, it holds their revocation too, unless that has begun or an event has asked for it.
 pub async fn guard_deletion(
     cluster: &Cluster<'_>,
     Check { plan, record, .. }: &mut Check,
 ) -> Result<(), Failure> {
     let cx = cluster.cx;
-    let Some(&(since, _)) = record.data.undeclared.as_ref().filter(|_| plan.deletes_entry()) else {
-        return Ok(());
-    };
+    let Some(&(since, _)) = record.data.undeclared.as_ref() else { return Ok(()) };
+    // Counting takes a call for each entry, so it is done only if there is still something to hold.
+    let count =
+        async || cluster.undeclared_count.get_or_try_init(|| count_undeclared(cluster)).await.copied();
+    let revokes = cluster.declaration.undeclared == Undeclared::Revoke;
+    if revokes && plan.has_writes() && !cx.options.insist && !record.data.has_begun_revocation() {
+        hold_revocation(plan, count().await?, cluster.declaration.principals().next().is_some());
+    }
     if !cx.hub.has_table() {
         let message =
             "deleting an undeclared entry needs the stack's DynamoDB table, to time the grace period";
         plan.hold(|drift| drift.path.field == Field::State, Reason::NoTable, message);
     }
     prune(plan, since, 0, cx.now());
-    // Counting takes a call for each entry, so it is done only if nothing else holds the deletion.
-    if plan.deletes_entry() && !cx.options.insist {
-        let count = cluster.undeclared_count.get_or_try_init(|| count_undeclared(cluster)).await?;
-        prune(plan, since, *count, cx.now());
+    if !revokes && plan.deletes_entry() && !cx.options.insist {
+        prune(plan, since, count().await?, cx.now());
     }
     Ok(())
 }
@@ -83,7 +87,7 @@ pub async fn guard_admin(
         OtherAdmin::InDoubt { arn, why, may_pass } => {
             keep_admin_in_doubt(&mut check.plan, &arn, &why);
             if may_pass {
-                check.plan.wake_at(next_multiple(cluster.cx.now() + IAM_RETRY / 2, IAM_RETRY));
+                check.plan.wake_at(next_iam_try(cluster.cx.now()));
             }
         }
     }
@@ -114,8 +118,9 @@ async fn other_admin(
         };
         cx.aws.read_policies(name, &mut other).await?;
         let Some(since) = admin_since(&other, PrincipalCreation::Unknown) else { continue };
-        let plan =
-            plan_entry(&cluster.facts(arn, Some(&other), &cluster.declare(arn, Some(&other))), cx.now());
+        let declared = cluster.declare(arn, Some(&other));
+        let trust = cluster.trust(&other, &declared, &mut Plan::default()).await;
+        let plan = plan_entry(&EntryFacts { trust, ..cluster.facts(arn, Some(&other), &declared) }, cx.now());
         if !outlasts((since, arn), &plan, admin) {
             continue;
         }

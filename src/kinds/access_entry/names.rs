@@ -1,22 +1,17 @@
 //! Resolves the names of roles and permission sets that a cluster's documents use.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use super::cluster::Cluster;
-use super::principals::Principals;
+use super::principals::{Principals, next_iam_try};
 use crate::aws::{Failure, RoleFinder};
 use crate::declare::{ClusterDeclaration, Documents};
-use crate::ledger::job::next_multiple;
 use crate::ledger::request::Request;
 use crate::model::{Entry, PrincipalName};
 use crate::plan::{hold_for_naming, unresolved_name};
 use crate::reconcile::check::Check;
 use crate::reconcile::context::Context;
 use crate::reconcile::documents::DocumentCache;
-
-/// How soon IAM is asked again after a fault that may pass.
-pub const IAM_RETRY: Duration = Duration::from_secs(60);
 
 /// Reads a cluster's documents, and resolves the names that bear on the entries of `requests`. Each other name
 /// still counts as listing every entry that it may mean.
@@ -65,7 +60,7 @@ pub fn report_unresolved(
         check.plan.drifts.push(unresolved_name(name, why, source));
         // Failing the whole listing would hold up the cluster's other entries, and the clusters after it.
         if finder.failure(name).is_some_and(|failure| failure.is_transient()) {
-            check.plan.wake_at(next_multiple(cx.now() + IAM_RETRY / 2, IAM_RETRY));
+            check.plan.wake_at(next_iam_try(cx.now()));
         }
     }
 }

@@ -2,14 +2,23 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::OnceCell;
 
 use crate::aws::{Failure, RoleFinder};
-use crate::model::Principal;
+use crate::ledger::job::next_multiple;
+use crate::model::{Principal, Trust};
 use crate::plan::PrincipalCreation;
 use crate::reconcile::context::Context;
+
+/// How soon IAM is asked again after a fault that may pass.
+const IAM_RETRY: Duration = Duration::from_secs(60);
+
+pub fn next_iam_try(now: Timestamp) -> Timestamp {
+    next_multiple(now + IAM_RETRY / 2, IAM_RETRY)
+}
 
 pub struct Principals<'a> {
     cx: &'a Context<'a>,
@@ -51,6 +60,14 @@ impl<'a> Principals<'a> {
             None if created.keys().any(|arn| arn.contains(":role/")) => PrincipalCreation::Missing,
             None => PrincipalCreation::Unknown,
         })
+    }
+
+    /// Returns who can assume a role. IAM cannot vouch for a user, or for a role of another account.
+    pub async fn trust(&self, arn: &str) -> Result<Trust, Failure> {
+        match Principal::parse(arn).filter(|principal| principal.is_role && self.is_local(arn)) {
+            Some(role) => self.cx.aws.trust(role.name).await,
+            None => Ok(Trust::Others),
+        }
     }
 
     /// Returns whether the principal belongs to the cluster's account.

@@ -11,7 +11,7 @@ use crate::batch::concurrently;
 use crate::ledger::keys;
 use crate::ledger::request::Request;
 use crate::ledger::snapshot::LedgerSnapshot;
-use crate::model::{Entry, Field, Principal, Undeclared, digest, is_eks_managed};
+use crate::model::{Entry, Field, Principal, Undeclared, is_eks_managed};
 use crate::plan::{EntryFacts, PrincipalCreation, hold_dependents, plan_entry, removes_admin};
 use crate::reconcile::check::{Check, Ending};
 use crate::reconcile::claim::{Cleared, claim};
@@ -102,12 +102,15 @@ async fn plan(cluster: &Cluster<'_>, check: &mut Check, entry: &mut Option<Entry
     check.declaration = cluster.declare(&arn, entry.as_ref());
     let is_listed = check.declaration.presence.is_some();
     let is_wanted = check.declaration.presence.as_ref().is_some_and(|presence| presence.at(cx.now()));
-    let is_undeclared = !is_listed
-        && all.undeclared != Undeclared::Ignore
+    let is_undeclared = !is_listed && all.undeclared != Undeclared::Ignore;
+    let is_deletable = is_undeclared
+        && all.undeclared.deletes()
         && entry.as_ref().is_some_and(|entry| !is_eks_managed(&arn, &entry.state));
-    let is_deletable = is_undeclared && all.undeclared == Undeclared::Delete;
+    // Access that was given while the entry was declared is no sign of an intruder to a later check.
+    check.request.was_given_access &= !is_listed;
 
     let (mut twin, mut creation) = (None, PrincipalCreation::Unknown);
+    let mut trust = None;
     match entry {
         None if !is_listed => check.end(Ending::Gone),
         // EKS gives the same error for a missing entry and a missing cluster. Only a listing tells them apart.
@@ -119,9 +122,10 @@ async fn plan(cluster: &Cluster<'_>, check: &mut Check, entry: &mut Option<Entry
         },
         Some(_) if check.declaration.is_empty() && !is_undeclared => check.end(Ending::Unmanaged),
         Some(entry) => {
-            if is_listed || is_deletable || check.declaration.fields().contains(&Field::AccessPolicies) {
+            if is_listed || is_undeclared || check.declaration.fields().contains(&Field::AccessPolicies) {
                 cx.aws.read_policies(cluster.name, entry).await?;
             }
+            trust = cluster.trust(entry, &check.declaration, &mut check.plan).await;
             if is_undeclared {
                 twin = find_twin(&arn, all.principals());
             } else if is_wanted && cx.is_thorough() {
@@ -129,21 +133,28 @@ async fn plan(cluster: &Cluster<'_>, check: &mut Check, entry: &mut Option<Entry
             }
         }
     }
-    // The grace period starts again if the entry is recreated, or any of the cluster's documents is edited.
     let record = &mut check.record.data;
     let deletable = entry.as_ref().filter(|_| is_deletable);
-    record.undeclared = deletable.map(|entry| {
-        let mark = digest(format!("{} {} {}", entry.arn, entry.created, all.revision));
-        record.undeclared.take().filter(|(_, known)| *known == mark).unwrap_or((cx.now(), mark))
-    });
+    record.time_grace(deletable, cx.now());
+    record.drop_old_revocation(entry.as_ref(), is_listed);
+    if let Some(entry) = deletable
+        && all.undeclared == Undeclared::Revoke
+        && check.request.was_given_access
+    {
+        record.begin_revocation(entry);
+    }
     if check.ending.is_some() {
         check.plan.warnings.append(&mut check.declaration.warnings);
         return Ok(());
     }
 
     let (seeding, replace) = (record.seeding, cx.options.replace);
+    let twin_declaration = twin.filter(|_| is_undeclared).map(|twin| cluster.declare(twin, None));
     let facts = EntryFacts {
         twin,
+        twin_declaration: twin_declaration.as_ref(),
+        trust,
+        revoked: record.revoked(),
         creation,
         seeding,
         replace,
@@ -151,7 +162,12 @@ async fn plan(cluster: &Cluster<'_>, check: &mut Check, entry: &mut Option<Entry
     };
     let earlier = std::mem::replace(&mut check.plan, plan_entry(&facts, cx.now()));
     check.plan.warnings.extend(earlier.warnings);
+    earlier.wake.into_iter().for_each(|time| check.plan.wake_at(time));
     record.seeding &= !check.plan.drifts.is_empty();
+    if check.declaration.is_empty() && check.plan.drifts.is_empty() {
+        // The entry passed as a node's or one of EKS's own.
+        check.end(Ending::Unmanaged);
+    }
     Ok(())
 }
 

@@ -7,9 +7,10 @@ use super::lease::ClusterLease;
 use super::lockout::guard_admin;
 use super::read::principal;
 use crate::aws::{EntryAddress, Failure, Fault};
-use crate::model::{Entry, EntryWrite, Field};
+use crate::model::{Entry, EntryWrite, Field, Undeclared};
 use crate::plan::{Drift, Plan, Replacement, creation_steps, entry_steps, hold_dependents};
 use crate::reconcile::apply::apply;
+use crate::reconcile::check::Check;
 use crate::reconcile::claim::{Cleared, claim};
 use crate::reconcile::context::Context;
 use crate::reconcile::guard::{Guarded, hold_if_interrupted};
@@ -47,6 +48,16 @@ pub async fn write(
     let is_new = check.plan.creates_entry() || check.plan.replaces_entry();
     if is_new && check.declaration.initial.keys().any(|path| path.field == Field::AccessPolicies) {
         check.record.data.seeding = true;
+        if let Err(failure) = cx.save_record(check).await {
+            check.fail_drifts(|_| true, &failure);
+        }
+    }
+    // What is revoked is stored first, or a crash would leave `accept` nothing to give back.
+    let revokes =
+        cluster.declaration.undeclared == Undeclared::Revoke && check.record.data.undeclared.is_some();
+    if let Some(entry) = live.filter(|_| revokes && !cx.options.preview) {
+        let Check { record, plan, .. } = &mut **check;
+        record.data.intend_revocation(entry, plan);
         if let Err(failure) = cx.save_record(check).await {
             check.fail_drifts(|_| true, &failure);
         }

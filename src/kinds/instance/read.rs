@@ -119,6 +119,7 @@ fn fail_field(check: &mut Check, field: Field, failure: &Failure) {
     check.plan.drifts.retain(|drift| drift.path.field != field);
     let declared = check.declaration.values.iter().filter(|(path, _)| path.field == field);
     check.plan.drifts.extend(declared.map(|(path, declared)| Drift {
+        removal: Default::default(),
         path: path.clone(),
         live: None,
         desired: declared.value.clone(),

@@ -11,6 +11,7 @@ mod ordering;
 mod properties;
 mod pushing;
 mod races;
+mod revoking;
 mod slips;
 mod walk;
 

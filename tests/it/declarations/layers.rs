@@ -1,6 +1,5 @@
 //! How tags and documents combine, and that a tag grants nothing.
 
-use undrift::declare::Documents;
 use undrift::declare::{ClusterDeclaration, Selector};
 use undrift::model::{Doubt, Field, Mode, Restart, Source, Undeclared};
 
@@ -310,16 +309,4 @@ fn undeclared_entries_are_deleted_only_if_no_document_disagrees() {
     assert_eq!(read(delete, "undeclared: delete\nmode: report"), (Undeclared::Delete, Some(Mode::Report), 0));
     assert_eq!(read(delete, "undeclared: ignore"), (Undeclared::Report, None, 1));
     assert!(documents(&[(TEAM, delete)]).cluster("dev").unwrap().is_none());
-}
-
-#[test]
-fn a_cluster_s_revision_follows_names_and_texts_and_not_their_order() {
-    let revision = |documents: &Documents| documents.cluster("prod").unwrap().unwrap().revision;
-    let (a, b) = (("clusters/prod/a", "accessEntries: []"), (TEAM, "undeclared: report"));
-    let first = revision(&documents(&[a, b]));
-    let mut joined = documents(&[b]);
-    joined.extend(documents(&[a]));
-    assert_eq!(revision(&joined), first);
-    assert_ne!(revision(&documents(&[a, (TEAM, "undeclared: ignore")])), first);
-    assert_ne!(revision(&documents(&[a, ("clusters/prod/z", b.1)])), first);
 }

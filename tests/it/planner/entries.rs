@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use insta::assert_snapshot;
 use jiff::Timestamp;
-use undrift::model::{Entry, EntryWrite, Mode, Origin, Source, tags_of};
+use undrift::model::{Entry, EntryWrite, Mode, Origin, Source, Trust, tags_of};
 use undrift::plan::{
     EntryFacts, PrincipalCreation, Replacement, creation_steps, entry_steps, hold_dependents, plan_entry,
 };
@@ -74,6 +74,9 @@ impl Case {
             declaration: &cluster.entry(DEV, &tags, false),
             undeclared: (cluster.undeclared, &origin),
             twin: self.twin,
+            twin_declaration: None,
+            trust: Some(Trust::OnlyServices),
+            revoked: None,
             creation: self.role,
             seeding: false,
             replace: self.replace,

@@ -1,5 +1,6 @@
-# undrift deletes every access entry that no document lists, except those of nodes, AWS services and the last admin.
-undeclared: delete
+# An access entry that no document lists loses its access at once, and is deleted ten minutes later.
+# The entries of nodes and AWS services, and the last admin, are kept.
+undeclared: revoke
 accessEntries:
   - principalArn: arn:aws:iam::123456789012:role/platform-admin
     accessPolicies:

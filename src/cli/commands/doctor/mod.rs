@@ -1,5 +1,6 @@
 //! `doctor`, which checks that the stack and everything it depends on are working.
 
+mod access;
 mod clear;
 mod document_keys;
 
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
+use self::access::access;
 use self::clear::clear;
 use self::document_keys::key_problems;
 use super::pause;
@@ -78,6 +80,7 @@ pub async fn doctor(context: &Context, args: args::Doctor) -> Result<Exit> {
             ("documents", Ok(documents(&store))),
             ("instances", instances(&session, &store).await),
             ("clusters", clusters(&session, &store).await),
+            ("access", access(&session, &store).await),
         ]),
         Err(failure) => checks.push(("documents", Err(failure))),
     }

@@ -14,7 +14,9 @@ use crate::declare::write::revise::Live;
 use crate::declare::write::spell;
 use crate::declare::write::splice::{Editor, Step, down};
 use crate::declare::{ClusterDeclaration, Place, Refusal};
-use crate::model::{Declaration, Field, Link, Mode, Naming, Path, State, Tags, is_eks_managed};
+use crate::model::{
+    Declaration, Field, Link, Mode, Naming, Path, STANDARD, State, Tags, entry_type, is_eks_managed,
+};
 
 impl Acceptance {
     /// Accepts an access entry's drift. `state` is the live entry with its policies read.
@@ -49,7 +51,9 @@ impl Acceptance {
                 self.attempt(place, |trial| trial.unlist(cluster, principal))
             }
             (None, _) => Ok(()),
-            (Some(state), None) if is_eks_managed(principal, state) => Err("EKS manages this entry".into()),
+            (Some(state), None) if is_eks_managed(principal, state) && entry_type(state) == STANDARD => {
+                Err("EKS manages this entry".into())
+            }
             (Some(state), None) => {
                 self.attempt(place, |trial| trial.add_entry(cluster, &spell::entry(principal, state)))
             }
