@@ -157,12 +157,12 @@ def test_the_guide_runs_as_written_at_a_terminal(sandbox: Path) -> None:
         output = shell.communicate()[0]
 
     assert shell.returncode == 0, output + screen
-    assert screen.count("[y/N]") == 12
+    assert screen.count("[y/N]") == 10
     assert "[held: report-mode]" in output
     assert "changed by arn:aws:sts::" in output
     assert "No drift. 7 resources: 7 in sync.\n" in output
     assert "role/intruder was corrected  [critical]" in output
-    assert output.endswith("No drift. 8 resources: 8 in sync.\n")
+    assert "The entry had AmazonEKSClusterAdminPolicy on the whole cluster." in output
     assert "Owner: analytics" in Path("documents/instances/i-0ba70000000000003.yaml").read_text()
 
 

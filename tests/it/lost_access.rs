@@ -134,6 +134,7 @@ async fn an_entry_is_not_replaced_by_a_node_entry_that_cannot_have_a_policy_that
         shared_entry("type: EC2_LINUX"),
         World::new().with_cluster([of_capability]).declaring("type: EC2_LINUX"),
     ] {
+        world.sandbox.trust_service(DEV, "capabilities.eks.amazonaws.com");
         let report = world.check(DEV_ENTRY, &replace()).await;
         assert!(reasons(&report).contains(&("type", Reason::Lockout)), "{report:#?}");
         let entry = world.sandbox.entry("prod", DEV).unwrap();
@@ -159,7 +160,8 @@ async fn the_entry_of_an_aws_service_is_kept_and_reported() {
         world.pump.fire(Schedule::Sweep);
         world.pump.run_for(minutes(15)).await;
         assert_eq!(Vec::from_iter(world.sandbox.entries("prod").iter().map(|it| &*it.principal_arn)), [DEV]);
-        assert!(world.sandbox.take_notifications()[0].message.contains(policy));
+        let mut mails = world.sandbox.take_notifications().into_iter();
+        assert!(mails.find(|mail| mail.attributes["target"] == DEV_ENTRY).unwrap().message.contains(policy));
         assert_eq!(reasons(&world.plan(DEV_ENTRY).await), [("state", Reason::Lockout)]);
     }
 }
