@@ -117,8 +117,12 @@ impl Written {
     }
 
     fn is_published_by(&self, time: Timestamp, text: &str) -> bool {
+        // A deletion is told in a sentence, and not by its path.
+        let tells_deletion = self.call.action == "DeleteAccessEntry"
+            && (text.contains("undrift deleted the entry")
+                || (text.contains("It should not exist.") && text.contains("never saw AWS's answer")));
         let names_it = text.contains(&format!("{}: ", self.resource.target()))
-            && self.paths.iter().any(|path| text.contains(&format!("- {path}")));
+            && (tells_deletion || self.paths.iter().any(|path| text.contains(&format!("- {path}"))));
         let leaves_some_out = text.contains("more: see `undrift history`");
         time >= self.began - TOGETHER && (names_it || leaves_some_out)
     }
