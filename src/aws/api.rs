@@ -36,7 +36,7 @@ apis! {
         ListClusters DescribeCluster ListAccessEntries DescribeAccessEntry ListAssociatedAccessPolicies
         CreateAccessEntry UpdateAccessEntry DeleteAccessEntry AssociateAccessPolicy
         DisassociateAccessPolicy TagResource UntagResource;
-    Function "ssm": GetParameters GetParametersByPath DescribeParameters;
+    Function "ssm": GetParameters GetParametersByPath DescribeParameters DeleteParameter;
     Function "sqs": SendMessageBatch ChangeMessageVisibility;
     Function "dynamodb": BatchGetItem BatchWriteItem PutItem DeleteItem Query;
     Function "sns": Publish;
@@ -44,7 +44,7 @@ apis! {
     Function "cloudformation": DescribeStackResource;
     Cli "sts": GetCallerIdentity;
     Cli "eks": ListAccessPolicies;
-    Cli "ssm": PutParameter DeleteParameter;
+    Cli "ssm": PutParameter;
     Cli "sqs": GetQueueAttributes;
     Cli "cloudtrail": DescribeTrails GetTrailStatus;
     Cli "events": DescribeRule;

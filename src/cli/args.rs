@@ -98,6 +98,16 @@ pub enum Command {
     /// Show what drifted, who did it, and what undrift did
     #[command(after_help = examples!("undrift history web-1", "undrift history --since 2026-01-05 --actor role/ops"))]
     History(History),
+    /// Give a principal access to a cluster for a limited time, or list the grants if given no access
+    #[command(after_help = examples!(
+        "undrift grant cluster/prod/oncall --policy AmazonEKSClusterAdminPolicy --scope cluster --for 2h --reason INC-4711",
+        "undrift grant cluster/prod/arn:aws:iam::123456789012:role/dev --policy AmazonEKSEditPolicy --scope namespace:web,api --reason 'release 42'",
+        "undrift grant"
+    ))]
+    Grant(Grant),
+    /// End a principal's grants now, and leave its standing access
+    #[command(after_help = examples!("undrift revoke cluster/prod/oncall"))]
+    Revoke(Revoke),
     /// Stop corrections for a while, or list the pauses if given no arguments
     #[command(after_help = examples!("undrift pause web-1 --for 2h --reason 'resizing by hand'", "undrift pause --all --reason incident", "undrift pause"))]
     Pause(Pause),
@@ -247,6 +257,38 @@ pub struct History {
     /// Show only findings changed or corrected by a principal whose ARN contains this text
     #[arg(long, value_name = "TEXT")]
     pub actor: Option<String>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("access").multiple(true).requires_all(["target", "reason"])))]
+pub struct Grant {
+    /// cluster/NAME/PRINCIPAL. To list grants, a cluster will do too [default: everything]
+    pub target: Option<String>,
+    /// An access policy's name or ARN; repeat it for several
+    #[arg(long, value_name = "NAME", group = "access", requires = "scope")]
+    pub policy: Vec<String>,
+    /// Where the policies apply: cluster, or namespace:web,api
+    #[arg(long, value_name = "SCOPE", requires = "policy")]
+    pub scope: Option<String>,
+    /// A Kubernetes group; repeat it for several
+    #[arg(long, value_name = "NAME", group = "access")]
+    pub group: Vec<String>,
+    /// How long, such as 30m or 2d, up to 30d
+    #[arg(long = "for", value_name = "DURATION", default_value = "1h", value_parser = times::length, requires = "access")]
+    pub length: Duration,
+    /// Why, for the history
+    #[arg(long, value_name = "TEXT", requires = "access")]
+    pub reason: Option<String>,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(Args)]
+pub struct Revoke {
+    /// cluster/NAME/PRINCIPAL
+    pub target: String,
+    #[command(flatten)]
+    pub consent: Consent,
 }
 
 #[derive(Args)]

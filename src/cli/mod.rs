@@ -24,7 +24,7 @@ use serde_json::json;
 
 pub use self::args::Arguments;
 use self::args::{Command, Format};
-use self::commands::{accept, check, doctor, documents, events, explain, history, import, pause};
+use self::commands::{accept, check, doctor, documents, events, explain, grants, history, import, pause};
 use self::output::console::Console;
 pub use self::output::console::Terminal;
 use self::output::{console, render};
@@ -123,6 +123,8 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
         Command::Push(args) => documents::push(context, args).await,
         Command::Pull(args) => documents::pull(context, args).await,
         Command::History(args) => history::history(context, args).await,
+        Command::Grant(args) => grants::grant(context, args).await,
+        Command::Revoke(args) => grants::revoke(context, args).await,
         Command::Pause(args) => pause::pause(context, args).await,
         Command::Resume(args) => pause::resume(context, args).await,
         Command::Doctor(args) => doctor::doctor(context, args).await,

@@ -31,6 +31,8 @@ pub struct Context {
 pub struct Session {
     pub engine: Engine,
     pub account: String,
+    /// The caller's ARN.
+    pub operator: String,
     pub has_stack: bool,
     console: Rc<Console>,
 }
@@ -85,11 +87,11 @@ impl Context {
             config: &config,
             settings: self.settings(stack.as_ref().unwrap_or(&Value::Null)).with_context(unusable)?,
             account: account.clone(),
-            operator: Some(operator),
+            operator: Some(operator.clone()),
             seed: fastrand::u64(..),
             log: self.log(),
         });
-        Ok(Session { engine, account, has_stack: stack.is_some(), console: self.console.clone() })
+        Ok(Session { engine, account, operator, has_stack: stack.is_some(), console: self.console.clone() })
     }
 
     async fn load_config(&self) -> Result<SdkConfig> {

@@ -18,6 +18,7 @@
 //! | `schema` | [`schema()`] |
 
 mod files;
+pub mod grant;
 mod parse;
 mod place;
 mod resolve;
@@ -29,6 +30,7 @@ pub use files::{file_path, parameter_name, review, validate};
 pub use parse::names::policy_advice;
 pub use parse::selector::Selector;
 pub use place::Place;
+pub use resolve::broken::BrokenDocuments;
 pub use resolve::cluster::ClusterDeclaration;
 pub use resolve::documents::{DocumentError, Documents};
 pub use schema::schema;

@@ -127,6 +127,7 @@ fn policy() -> Json {
     let mut policy = object(json!({
         "policyArn": help(text(), "The access policy's name or ARN, such as AmazonEKSViewPolicy."),
         "accessScope": help(json!({"anyOf": [scope, short]}), "Where the policy applies."),
+        "expires": help(text(), "A time with its zone, such as 2026-01-05T18:00:00Z. From then on the policy is absent."),
     }));
     policy["required"] = json!(["policyArn", "accessScope"]);
     policy

@@ -3,6 +3,7 @@
 //! Start reading at `handler.rs`, which the Lambda function calls, and at `pipeline.rs`.
 
 mod dispatch;
+mod grants;
 mod handler;
 mod intake;
 mod operator;
@@ -13,6 +14,7 @@ mod schedule;
 mod setup;
 mod tick;
 
+pub use self::grants::Expiry;
 pub use self::operator::{Resumed, Vitals};
 pub use self::pipeline::Checked;
 pub use self::setup::{Engine, Setup};

@@ -7,18 +7,19 @@ use super::dispatch::Kinds;
 use super::intake::recent::RecentChecks;
 use super::schedule::scheduler::Scheduler;
 use super::schedule::transport::send_findings;
-use crate::aws::{Failure, Key};
+use crate::aws::{Failure, Fault, Key};
 use crate::batch::concurrently;
-use crate::declare::Place;
+use crate::declare::{Place, grant};
 use crate::findings::news::{Assessment, assess};
 use crate::findings::outlets::{remove_delivered, store_undelivered};
 use crate::findings::reporter::Reporter;
 use crate::ledger::outbox;
 use crate::ledger::request::Request;
 use crate::model::{Access, Declaration, ResourceReport, State, Status, Target};
-use crate::plan::Plan;
+use crate::plan::{Drift, Granted, Plan};
 use crate::reconcile::check::Check;
 use crate::reconcile::context::{Caller, Context};
+use crate::reconcile::write_ahead::withdraw;
 
 pub struct Pipeline<'a> {
     pub cx: &'a Context<'a>,
@@ -39,6 +40,8 @@ pub struct Checked {
     pub live: Option<State>,
     /// What `undeclared: revoke` has taken from the entry, which may since have been deleted.
     pub revoked: Option<Access>,
+    /// What grants have added to `live`.
+    pub granted: Granted,
 }
 
 #[derive(Default)]
@@ -82,7 +85,10 @@ impl<'a> Pipeline<'a> {
 
     async fn find(&self, request: &Request) -> Result<Vec<Target>, Failure> {
         let Target::Parameter(name) = &request.target else { return self.kinds.find(request).await };
-        Ok(Vec::from_iter(Place::of(&self.cx.settings().prefix, name).and_then(Place::owner)))
+        let prefix = &self.cx.settings().prefix;
+        Ok(Vec::from_iter(
+            Place::of(prefix, name).and_then(Place::owner).or_else(|| grant::entry_of(prefix, name)),
+        ))
     }
 
     /// Reports the checks that have finished so far, and schedules what follows each.
@@ -90,7 +96,18 @@ impl<'a> Pipeline<'a> {
         let mut checks = self.cx.take_finished();
         checks.retain_mut(|check| self.scheduler.hand_on_if_unfinished(check));
         let assessments = Vec::from_iter(checks.iter().map(|check| assess(check, self.cx.is_thorough())));
-        if !self.cx.options.preview {
+        let is_denied = |check: &Check| {
+            check.faults.contains(&Fault::Denied)
+                && check.faults.iter().all(|fault| *fault == Fault::Denied)
+                && !check.plan.drifts.iter().any(Drift::is_done)
+        };
+        if self.cx.options.leaves_denied_writes && checks.iter().all(is_denied) {
+            for check in &mut checks {
+                withdraw(self.cx, check).await;
+                // If the record still says that the writes were made, the function only waits a little.
+                let _ = self.cx.save_record(check).await;
+            }
+        } else if !self.cx.options.preview {
             self.deliver_and_save(&mut checks, &assessments).await;
         }
         checks.iter().for_each(|check| self.scheduler.retry_if_failed(check));
@@ -103,8 +120,8 @@ impl<'a> Pipeline<'a> {
             // A listing would otherwise name every resource in the account that nobody has declared.
             if !self.cx.is_listing.get() || report.status != Status::Unmanaged || !report.warnings.is_empty()
             {
-                let revoked = record.data.revoked().cloned();
-                self.checked.borrow_mut().push(Checked { report, plan, declaration, live, revoked });
+                let (revoked, granted) = (record.data.revoked().cloned(), record.data.granted);
+                self.checked.borrow_mut().push(Checked { report, plan, declaration, live, revoked, granted });
             }
         }
     }

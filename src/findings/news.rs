@@ -49,19 +49,24 @@ fn report(check: &Check) -> ResourceReport {
     let (target, actor) = (check.request.target.clone(), check.request.prompt.actor.clone());
     let has_more = error.is_some() || !check.restart_outcome.is_empty();
     let severity = check.plan.severity(&target).max(has_more.then_some(Severity::Medium));
-    ResourceReport { target, status, severity, actor, changes, warnings: check.plan.warnings.clone(), error }
+    let (warnings, grants) = (check.plan.warnings.clone(), check.grants.clone());
+    ResourceReport { target, status, severity, actor, changes, warnings, error, grants }
 }
 
 fn standing(check: &Check, report: &ResourceReport, is_thorough: bool) -> Option<BTreeSet<String>> {
     // A broken document is published under its own name, and not by each resource that it blocks.
     let is_blocked = report.status == Status::Invalid && !matches!(report.target, Target::Parameter(_));
     let read_may_recover = !check.is_open() && check.faults.last().copied().is_some_and(Fault::is_transient);
-    if !check.record.was_read() || is_blocked || read_may_recover {
+    // Each start and end of a grant is a finding, even if it takes no write.
+    let grants = report.grants.iter().map(|grant| digest(json!([grant.name, grant.status]).to_string()));
+    if !check.record.was_read() || (is_blocked && report.grants.is_empty()) || read_may_recover {
         return None;
+    } else if is_blocked {
+        return Some(grants.chain(check.record.data.announced.iter().cloned()).collect());
     }
     let lasting = report.changes.iter().filter(|change| lasts(change));
     let mut standing = BTreeSet::from_iter(lasting.map(|change| fingerprint(change, &check.plan)));
-    standing.extend(report.error.iter().map(digest));
+    standing.extend(report.error.iter().map(digest).chain(grants));
     // A drift that was published as `paused` may be `settling` for a moment. It stays on record, so that it
     // is not published again afterwards.
     let is_unsure = report.changes.iter().any(|change| change.reason.is_some() && !lasts(change));

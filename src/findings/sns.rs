@@ -54,6 +54,7 @@ fn text(finding: &Shown) -> String {
     if finding.status == Status::Invalid {
         lines.push("Until the document is fixed, undrift changes nothing that it could apply to.".into());
     }
+    lines.extend(finding.grants.iter().map(|grant| format!("Grant: {grant}")));
     lines.extend(finding.changes.iter().flat_map(|change| describe(change, &finding.changes)));
     lines.extend(finding.is_cut.then(|| "... (the rest is in `undrift history`)".into()));
     Vec::from_iter(lines.iter().map(|line| inert(line))).join("\n")

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::history::Finding;
-use crate::model::{ADMIN_POLICY, Access, Change, Reason, ResourceReport, Severity, Status, Target};
+use crate::model::{ADMIN_POLICY, Access, Change, Grant, Reason, ResourceReport, Severity, Status, Target};
 
 /// Up to this many findings get a message each. A digest also shows at most this many findings with
 /// the same status, severity and reasons, so that a thousand corrections do not crowd out the one failure.
@@ -43,6 +43,8 @@ pub struct Shown {
     pub error: Option<String>,
     #[serde(default)]
     pub changes: Vec<Change>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
     #[serde(default)]
     pub is_cut: bool,
     /// An earlier release stored its findings as finished text. This is empty in any other.
@@ -51,7 +53,8 @@ pub struct Shown {
 
 impl Shown {
     fn of(Finding { id, resource, .. }: &Finding) -> Self {
-        let ResourceReport { target, status, severity, actor, mut changes, mut error, .. } = resource.clone();
+        let ResourceReport { target, status, severity, actor, mut changes, mut error, mut grants, .. } =
+            resource.clone();
         let reasons = changes.iter().filter_map(|change| change.reason).collect();
         if json!(changes).to_string().len() > FINDING_BYTES {
             changes.iter_mut().for_each(shorten);
@@ -64,8 +67,12 @@ impl Shown {
             bytes += json!(change).to_string().len();
             bytes <= FINDING_BYTES
         });
+        grants.retain(|grant| {
+            bytes += json!(grant).to_string().len();
+            bytes <= FINDING_BYTES
+        });
         error.iter_mut().for_each(|error| error.truncate(error.floor_char_boundary(FINDING_BYTES)));
-        let is_cut = changes != resource.changes || error != resource.error;
+        let is_cut = changes != resource.changes || error != resource.error || grants != resource.grants;
         let severity = severity.unwrap_or_default();
         Self {
             id: id.clone(),
@@ -76,6 +83,7 @@ impl Shown {
             reasons,
             error,
             changes,
+            grants,
             is_cut,
             text: String::new(),
         }

@@ -24,6 +24,9 @@ pub struct Declaration {
     pub presence: Option<Presence>,
     /// Set if a document lists the entry by the name of a role or a permission set.
     pub naming: Option<Naming>,
+    /// When each policy that has its own `expires` runs out. Where equally strong documents give a policy or
+    /// the entry different times, this has the latest.
+    pub expiries: BTreeMap<Path, Timestamp>,
     /// Written when the entry is created, and not compared afterwards.
     pub initial: State,
     pub restart: Restart,
@@ -42,6 +45,24 @@ impl Declaration {
             && self.exact.is_empty()
             && self.required_tags.is_empty()
             && self.presence.is_none()
+    }
+
+    /// Declares absent whatever in `expiries` has run out. No document wants it any more, so none is in conflict.
+    pub fn expire(&mut self, now: Timestamp) {
+        for (path, &end) in self.expiries.iter().filter(|(_, end)| **end <= now) {
+            if let Some(declared) = self.values.get_mut(path) {
+                (declared.value, declared.origin.doubt) = (None, None);
+            } else if let Some(presence) = self.presence.as_mut().filter(|_| path.field == Field::State) {
+                (presence.expires, presence.origin.doubt) = (Some(end), None);
+            }
+        }
+    }
+
+    /// Returns each time at which the entry, or one of its policies, runs out.
+    pub fn ends(&self) -> impl Iterator<Item = (Path, Timestamp)> {
+        let agreed = self.presence.as_ref().filter(|presence| presence.origin.doubt.is_none());
+        let of_entry = agreed.and_then(|presence| Some((Field::State.into(), presence.expires?)));
+        of_entry.into_iter().chain(self.expiries.clone())
     }
 
     pub fn ignores(&self, path: &Path) -> bool {
@@ -108,12 +129,14 @@ pub enum Source {
     Document(String),
     /// A tag's key.
     Tag(String),
+    /// The full name of a grant's parameter.
+    Grant(String),
 }
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Document(name) => f.write_str(name),
+            Self::Document(name) | Self::Grant(name) => f.write_str(name),
             Self::Tag(key) => write!(f, "tag {key}"),
         }
     }

@@ -4,6 +4,7 @@ mod access;
 mod arn;
 mod declaration;
 mod field;
+mod grant;
 mod live;
 mod path;
 mod principal_name;
@@ -21,6 +22,7 @@ pub use declaration::{
     Declaration, Declared, Doubt, Mode, Origin, Presence, Restart, Source, Undeclared, Window,
 };
 pub use field::{Field, Kind, Protective, Row, Shape};
+pub use grant::{Grant, GrantStatus};
 pub use live::{
     Entry, Instance, InstanceType, Power, STANDARD, StatusChecks, Support, TAG_PREFIX, Trait,
     default_username, entry_type, is_aws, is_eks_managed, is_reserved_tag, members, tags_of, text_of,

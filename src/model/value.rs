@@ -56,8 +56,9 @@ impl Value {
 
 /// Where an access policy applies.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "type", content = "namespaces", rename_all = "lowercase")]
+#[serde(tag = "type", content = "namespaces", deny_unknown_fields)]
 pub enum Scope {
+    #[serde(rename = "cluster")]
     Cluster,
     #[serde(rename = "namespace")]
     Namespaces(BTreeSet<String>),

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::diff::{Comparison, diff, drift};
+use super::expiry::{mark_expired_policies, wake_for_policies};
 use super::services::is_service_policy;
 use super::undeclared::plan_unlisted;
 use super::{Drift, Plan, Verdict};
@@ -10,11 +11,6 @@ use crate::model::{
     Access, Declaration, Entry, Field, Origin, Path, Reason, STANDARD, State, Trust, Undeclared, Value,
     default_username, entry_type, is_eks_managed,
 };
-
-/// Whether the plan deletes an entry because its `expires` has passed.
-pub fn is_expiry(plan: &Plan, declaration: &Declaration) -> bool {
-    plan.deletes_entry() && declaration.presence.as_ref().is_some_and(|presence| presence.present)
-}
 
 pub struct EntryFacts<'a> {
     pub principal: &'a str,
@@ -98,9 +94,15 @@ pub fn plan_entry(facts: &EntryFacts<'_>, now: Timestamp) -> Plan {
         (Some(presence), Some(live)) if presence.at(now) => plan = plan_listed(facts, live),
         (Some(presence), None) if presence.at(now) => plan = plan_creation(facts, &presence.origin),
         (Some(presence), Some(live)) => {
-            let mut removal = removal_of_entry(facts, live, &presence.origin);
-            removal.removal.expired = presence.expires.filter(|_| presence.present);
-            plan.drifts.push(removal);
+            let mut deletion = removal_of_entry(facts, live, &presence.origin);
+            deletion.removal.expired = presence.expires.filter(|_| presence.origin.doubt.is_none());
+            if presence.origin.doubt.is_some() {
+                // The documents differ on whether the entry stays, but none wants what they all leave out.
+                deletion.removal = Default::default();
+                plan = plan_listed(facts, live);
+                plan.drifts.retain(|drift| drift.is_planned() && drift.is_excess());
+            }
+            plan.drifts.insert(0, deletion);
             if is_eks_managed(principal, &live.state) && !is_false_node(facts, live) {
                 plan.hold_all(Reason::Lockout, "undrift never removes a node's entry or one of EKS's own");
             }
@@ -124,6 +126,7 @@ pub fn plan_entry(facts: &EntryFacts<'_>, now: Timestamp) -> Plan {
         if let Some(expires) = presence.expires.filter(|_| presence.at(now)) {
             plan.wake_at(expires);
         }
+        wake_for_policies(&mut plan, declaration, now);
     }
     plan
 }
@@ -147,6 +150,7 @@ fn compare(facts: &EntryFacts<'_>, live: &State, entry_type: &str) -> Plan {
     {
         drift.desired = default_username(facts.principal, entry_type).map(Value::Text);
     }
+    mark_expired_policies(&mut plan, facts.declaration);
     plan
 }
 
@@ -248,6 +252,7 @@ fn hold_what_eks_needs(plan: &mut Plan, facts: &EntryFacts<'_>, live: &Entry) {
     let is_services = |drift: &Drift| {
         drift.path.field == Field::AccessPolicies
             && drift.desired.is_none()
+            && !drift.is_expiry()
             && is_service_policy(drift.path.key())
             && facts.trust != Some(Trust::Others)
     };

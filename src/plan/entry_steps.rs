@@ -34,7 +34,8 @@ pub fn entry_steps(plan: &mut Plan, principal: &str, live: Option<&Entry>) -> Ve
 /// not created with only some of its values.
 fn hold_creation(plan: &mut Plan) {
     let doubts = [Reason::Conflict, Reason::ReportMode, Reason::NotApproved];
-    let is_doubted = |drift: &&Drift| doubts.iter().any(|&doubt| drift.is_held(doubt));
+    let is_doubted =
+        |drift: &&Drift| !drift.is_of_grant() && doubts.iter().any(|&doubt| drift.is_held(doubt));
     if let Some(doubt) = plan.drifts.iter().find(is_doubted).map(|drift| drift.verdict.clone()) {
         plan.rule(|_| true, &doubt);
     }
@@ -42,7 +43,12 @@ fn hold_creation(plan: &mut Plan) {
         Some(Verdict::Planned) => {
             // The entry will be created, so include the values that were held on their own, for example in a
             // fight. Only those from untrusted tags stay held.
-            let parts = plan.drifts.iter_mut().filter(|drift| !drift.is_held(Reason::UntrustedTag));
+            let is_barred = |drift: &Drift| {
+                drift.is_held(Reason::UntrustedTag)
+                    || (drift.is_of_grant()
+                        && [Reason::Fight, Reason::Settling].iter().all(|it| !drift.is_held(*it)))
+            };
+            let parts = plan.drifts.iter_mut().filter(|drift| !is_barred(drift));
             parts.for_each(|drift| drift.verdict = Verdict::Planned);
         }
         Some(held @ Verdict::Held(..)) => _ = plan.rule(|_| true, &held),
@@ -52,10 +58,12 @@ fn hold_creation(plan: &mut Plan) {
 
 /// Holds every removal of access while a declared policy, group or username cannot be added.
 fn hold_removals(plan: &mut Plan) {
+    // A conflict can last for months, and a grant replaces nothing, so neither may shelter excess access.
+    let may_replace = |drift: &&Drift| !drift.is_held(Reason::Conflict) && !drift.is_of_grant();
     let is_stuck = |drift: &&Drift| (is_policy(drift) || is_identity(drift)) && drift.is_stuck();
-    if let Some(addition) = plan.drifts.iter().find(is_stuck) {
+    if let Some(addition) = plan.drifts.iter().filter(may_replace).find(is_stuck) {
         let message = format!("it is kept until {} has been added, so that no access is lost", addition.path);
-        plan.hold(Drift::is_excess, Reason::Lockout, message);
+        plan.hold(|drift| drift.is_excess() && !drift.is_expiry(), Reason::Lockout, message);
     }
 }
 
@@ -119,9 +127,11 @@ fn repair(plan: &Plan, live: &Entry) -> Vec<Step<Write>> {
     let mut steps: Vec<Step<Write>> = Vec::new();
     let mut additions = Vec::new();
     let mut add = |corrects: Vec<usize>, write: Write| {
-        let removes = corrects.iter().any(|&at| plan.drifts[at].is_excess());
+        let removes = corrects.iter().any(|&at| plan.drifts[at].is_excess() && !plan.drifts[at].is_expiry());
         let after = if removes { additions.clone() } else { Vec::new() };
-        additions.extend(corrects.iter().filter(|&&at| plan.drifts[at].is_lacking()));
+        additions.extend(
+            corrects.iter().filter(|&&at| plan.drifts[at].is_lacking() && !plan.drifts[at].is_of_grant()),
+        );
         steps.extend((!corrects.is_empty()).then_some(Step { write, corrects, after }));
     };
     let policies = |lacking, excess| {

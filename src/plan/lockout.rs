@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{Drift, Plan, PrincipalCreation};
 use crate::model::{
-    ADMIN_POLICY, Declaration, Entry, Field, Path, Reason, Scope, Value, clock, is_eks_managed,
+    ADMIN_POLICY, Declaration, Entry, Field, Grant, Path, Reason, Scope, Value, clock, is_eks_managed,
 };
 
 /// How long an undeclared entry is kept before it is deleted. It leaves time to move an entry between
@@ -104,4 +104,8 @@ pub fn keep_admin_in_doubt(plan: &mut Plan, other: &str, why: &str) {
 pub fn declares_admin(declaration: &Declaration) -> bool {
     let declared = declaration.values.get(&Path::member(Field::AccessPolicies, ADMIN_POLICY));
     declared.is_some_and(|declared| declared.value == Some(Value::Scope(Scope::Cluster)))
+}
+
+pub fn grants_admin(grant: &Grant) -> bool {
+    grant.access_policies.get(ADMIN_POLICY) == Some(&Scope::Cluster)
 }

@@ -7,6 +7,9 @@
 mod diff;
 mod entry;
 mod entry_steps;
+mod expiry;
+mod granted;
+mod grants;
 mod instance;
 mod instance_steps;
 mod joined_groups;
@@ -30,14 +33,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use self::entry::{EntryFacts, PrincipalCreation, is_expiry, plan_entry};
+pub use self::entry::{EntryFacts, PrincipalCreation, plan_entry};
 pub use self::entry_steps::{creation_steps, entry_steps, hold_dependents};
+pub use self::granted::Granted;
+pub use self::grants::{GrantFacts, add_grants};
 pub use self::instance::{plan_instance, unknown_group_names};
 pub use self::instance_steps::{Needing, hold_instance_dependents, instance_steps};
 pub use self::journal::{Journal, Move, Phase, Restarts};
 pub use self::lockout::{
-    GRACE, MOST_PRUNED, admin_since, declares_admin, hold_revocation, keep_admin_in_doubt, keep_last_admin,
-    outlasts, prune, removes_admin,
+    GRACE, MOST_PRUNED, admin_since, declares_admin, grants_admin, hold_revocation, keep_admin_in_doubt,
+    keep_last_admin, outlasts, prune, removes_admin,
 };
 pub use self::naming::{hold_for_naming, unresolved_name};
 pub use self::owners::owner;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::revocation::Revocation;
-use super::{Drift, Plan, SETTLE, Verdict};
+use super::{Drift, Granted, Plan, SETTLE, Verdict};
 use crate::model::{Field, Reason, State, Value, clock, digest};
 
 /// How many times a value is corrected before the backoff starts. A person in the console may undo a
@@ -33,6 +33,8 @@ pub struct Record {
     pub(super) revocation: Option<Revocation>,
     /// The entry is being created, and may still lack its `initial` policies.
     pub seeding: bool,
+    #[serde(skip_serializing_if = "Granted::is_empty")]
+    pub granted: Granted,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -173,7 +175,12 @@ impl Record {
         // Excess access is removed at once, despite the backoff. The exception is a check that undrift
         // scheduled itself after a write that never took effect, which would otherwise loop.
         let waiting = |drift: &Drift| {
-            let goes_at_once = |repair: &Repair| drift.is_excess() && (repair.took || !prompt.follow_up);
+            // An expiry waits only if it has itself been written again and again, and never shows.
+            let is_due = |repair: &Repair| {
+                drift.removal.expired.is_some_and(|end| repair.at < end || repair.refusal.is_some())
+            };
+            let goes_at_once =
+                |repair: &Repair| is_due(repair) || (drift.is_excess() && (repair.took || !prompt.follow_up));
             self.repair_of(drift).filter(|repair| now < repair.due() && !goes_at_once(repair))
         };
         // A removal waits for the additions that replace it, so those additions skip the backoff too.
@@ -266,6 +273,7 @@ impl Record {
         if base.revocation != ours.revocation {
             self.revocation = Revocation::merged(self.revocation.take(), &ours.revocation);
         }
+        self.granted.merge(&base.granted, &ours.granted);
         carry(&mut self.seeding, &base.seeding, &ours.seeding);
     }
 }

@@ -13,10 +13,10 @@ impl Plan {
 
 impl Drift {
     /// `principal` is empty for an instance. Correcting a drift does not lower its severity, because
-    /// someone still had that access. Only access that ended on time is routine.
+    /// someone still had that access. Only access that began or ended on time is routine.
     fn severity(&self, principal: &str) -> Severity {
         let Removal { access, revoked, trust, expired } = &self.removal;
-        if expired.is_some() && self.is_done() {
+        if (expired.is_some() || self.is_of_grant()) && self.is_done() {
             return Severity::Low;
         }
         let mut excess = access.clone().unwrap_or_default();

@@ -11,12 +11,14 @@ use crate::ledger::keys;
 use crate::ledger::record::OpenRecord;
 use crate::ledger::request::Request;
 use crate::ledger::snapshot::LedgerSnapshot;
-use crate::model::{Change, Declaration, Reason, State};
+use crate::model::{Change, Declaration, Grant, Reason, State};
 use crate::plan::{Drift, Plan, Verdict};
 
 pub struct Check {
     pub request: Request,
     pub declaration: Declaration,
+    /// An entry's active grants, and those that have just ended.
+    pub grants: Vec<Grant>,
     /// The resource as read before any write. `None` if it does not exist.
     pub live: Option<State>,
     pub plan: Plan,
@@ -31,7 +33,7 @@ pub struct Check {
     pub is_cheap_to_recheck: bool,
     /// Something that a later check depends on could not be stored.
     pub is_unsaved: bool,
-    /// An overdue restart failed to move on. Its polls try again for ever, whereas a message that SQS
+    /// An overdue restart or expiry failed to move on. Its polls try again for ever, whereas a message that SQS
     /// retried would end in the dead-letter queue.
     pub is_left_to_polls: bool,
     /// Another invocation made the same repairs at the same moment, and publishes the finding.
@@ -64,6 +66,7 @@ impl Check {
             needs_recheck: request.lagging,
             request,
             declaration: Declaration::default(),
+            grants: Vec::new(),
             live: None,
             plan: Plan::default(),
             ending: None,

@@ -10,17 +10,18 @@ use crate::aws::Writer;
 use crate::ledger::keys;
 use crate::ledger::scan::ScanRecord;
 use crate::model::{Reason, digest};
-use crate::plan::is_expiry;
+use crate::plan::Drift;
 
 /// A check that has passed every guard, so whatever is still planned may be written.
 pub struct Cleared(Check);
 
 /// Counts each check that has writes against its scan's limit, and holds those that exceed it.
-/// The removal of access that has expired is never held, and does not count.
+/// The start of a grant and the removal of access that has run out are never held, and do not count.
 pub async fn claim(cx: &Context<'_>, guarded: Vec<Guarded>) -> Vec<Cleared> {
     let mut cleared = Vec::from_iter(guarded.into_iter().map(|guarded| Cleared(guarded.0)));
     let mut by_scan = BTreeMap::<String, Vec<(String, &mut Check)>>::new();
-    let counts = |check: &Check| check.plan.has_writes() && !is_expiry(&check.plan, &check.declaration);
+    let is_limited = |drift: &Drift| !drift.is_timed();
+    let counts = |check: &Check| check.plan.planned().any(is_limited);
     for Cleared(check) in cleared.iter_mut().filter(|check| counts(check)) {
         if let Some(scan) = check.request.scan.clone() {
             by_scan.entry(scan).or_default().push((digest(check.request.target.to_string()), check));
@@ -45,12 +46,12 @@ pub async fn claim(cx: &Context<'_>, guarded: Vec<Guarded>) -> Vec<Cleared> {
                 let message = format!(
                     "undrift cannot reach its DynamoDB table to count this correction against MaxChangesPerSweep: {failure}"
                 );
-                check.plan.hold_all(Reason::LedgerUnavailable, message);
+                check.plan.hold(is_limited, Reason::LedgerUnavailable, message);
             } else {
                 let message = format!(
                     "one sweep or edit corrects at most {limit} resources: the next sweep goes on, or run `undrift apply`"
                 );
-                check.plan.hold_all(Reason::Limit, message);
+                check.plan.hold(is_limited, Reason::Limit, message);
             }
         }
     }

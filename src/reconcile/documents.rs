@@ -9,6 +9,7 @@ use tokio::sync::{Mutex, OnceCell};
 use super::check::Check;
 use super::context::Context;
 use crate::aws::{Failure, Parameter, Undecrypted};
+use crate::declare::grant::{self, Grants};
 use crate::declare::{DocumentError, Documents};
 use crate::ledger::request::Request;
 use crate::model::Target;
@@ -47,6 +48,27 @@ impl<'a> DocumentCache<'a> {
 
     pub async fn for_cluster(&self, cluster: &str) -> Result<Documents, Failure> {
         self.with_shared(self.under(&format!("clusters/{cluster}"))).await
+    }
+
+    /// Returns the grants of one cluster, or of all. They count beside an operator's local documents too.
+    pub async fn grants(&self, cluster: Option<&str>) -> Result<Grants, Failure> {
+        let (mut grants, prefix) = (Grants::default(), &self.cx.settings().prefix);
+        let parameters = self.cx.hub.each_parameter_under(&grant::folder(prefix, cluster)).await?;
+        for (name, text) in parameters.into_iter().map(name_and_text) {
+            grants.insert(prefix, &name, text.as_deref().map_err(String::as_str), self.cx.now());
+        }
+        for given in self.cx.options.grants {
+            grant::entry_of(prefix, &given.name)
+                .into_iter()
+                .for_each(|entry| grants.put(entry, given.clone()));
+        }
+        Ok(grants)
+    }
+
+    /// Reads a cluster's documents and its grants at the same time.
+    pub async fn with_grants(&self, cluster: &str) -> Result<(Documents, Grants), Failure> {
+        let (documents, grants) = tokio::join!(self.for_cluster(cluster), self.grants(Some(cluster)));
+        Ok((documents?, grants?))
     }
 
     pub async fn for_instances(&self, ids: &[String]) -> Result<Documents, Failure> {

@@ -26,13 +26,15 @@ pub enum End {
 }
 
 pub fn next(check: &Check) -> Next {
+    let is_polled_entry = check.is_left_to_polls && check.request.target.principal().is_some();
     let may_pass = (check.faults.iter().any(|fault| fault.is_transient()) && !check.is_left_to_polls)
-        || check.plan.holds(Reason::LedgerUnavailable)
+        || (check.plan.holds(Reason::LedgerUnavailable) && !is_polled_entry)
         || check.is_unsaved;
     let end = match &check.ending {
         Some(Ending::ListingStopped(_)) => return Next { end: End::Done, verify: None, wake: None },
         _ if check.faults.contains(&Fault::OutOfTime) => End::OutOfTime,
         _ if may_pass => End::Retry,
+        _ if is_polled_entry => End::Done,
         // What a scan is not allowed to read, the next sweep tries. An event has only its own message.
         Some(Ending::Unreadable(failure))
             if check.request.scan.is_none() && failure.fault != Fault::ConfigMapMode =>

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use crate::declare::Documents;
-use crate::model::{Change, Outcome, Report, Target};
+use crate::model::{Change, Grant, Outcome, Report, Target};
 
 /// The default is what the function uses.
 #[derive(Default)]
@@ -17,6 +17,10 @@ pub struct Options<'a> {
     pub replace: bool,
     /// Use these in place of the documents in Parameter Store.
     pub documents: Option<&'a Documents>,
+    /// Take these grants as stored, in place of any with the same names.
+    pub grants: &'a [Grant],
+    /// The function makes the same writes, so a check that is denied a call is left to it, and is no finding.
+    pub leaves_denied_writes: bool,
     /// Make only the changes that the operator agreed to.
     pub approved: Option<&'a Approval>,
     /// Called with each target once it has been checked.

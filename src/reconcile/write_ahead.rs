@@ -40,6 +40,7 @@ pub async fn write_ahead<'c>(
                 changes,
                 warnings,
                 error: None,
+                grants: check.grants.clone(),
             },
         );
         check.written_ahead.push(finding.clone());

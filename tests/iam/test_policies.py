@@ -29,6 +29,8 @@ COMMANDS = {
     **{command: ["push"] for command in ("accept", "refresh", "push")},
     **{command: ["pause"] for command in ("pause", "resume", "doctor --clear")},
     **{command: ["apply", "pass-roles"] for command in ("apply", "handle")},
+    # With `grant` alone, they leave the other writes to the function.
+    **{command: ["grant", "apply"] for command in ("grant", "revoke")},
 }
 ADMINISTRATOR = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]}
 POLICIES = sorted(file.stem for file in (ROOT / "deploy/policies").glob("*.json"))
@@ -256,11 +258,27 @@ def test_each_policy_allows_only_its_own_kind_of_write(iam: Evaluator) -> None:
     assert allowed(iam, stack, [stack.operator_policy("apply")], document_writes(stack)) == []
 
 
+@pytest.mark.parametrize("region", PARTITIONS)
+def test_granting_and_editing_documents_are_allowed_apart(iam: Evaluator, region: str) -> None:
+    stack = deployed(region)
+    granter = [stack.operator_policy(name) for name in ("read", "grant")]
+    requests = {it for it in requests_by(stack, "grant", "revoke") if not it.action.startswith("kms:")}
+    stores = {it for it in requests if it.action in ("ssm:PutParameter", "ssm:DeleteParameter")}
+    reads = {it for it in requests if is_read(it.action)}
+    assert {it.action for it in stores} == {"ssm:PutParameter", "ssm:DeleteParameter"}
+    assert denied(iam, stack, granter, stores | reads) == []
+    assert allowed(iam, stack, granter, document_writes(stack) | (requests - stores - reads)) == []
+
+    puts = {it for it in stores if it.action == "ssm:PutParameter"}
+    others = [stack.role_policy(), *(stack.operator_policy(name) for name in POLICIES if name != "grant")]
+    assert allowed(iam, stack, others, puts) == []
+
+
 @pytest.mark.parametrize("name", sorted(set(POLICIES) - {"redrive"}))
 def test_a_policy_has_no_action_that_its_commands_do_not_use(iam: Evaluator, name: str) -> None:
     stack = deployed("us-east-1")
     users = [command for command, names in COMMANDS.items() if name in names]
-    callers = users if name in ("push", "pause") else ["function", *COMMANDS]
+    callers = users if name in ("push", "pause", "grant") else ["function", *COMMANDS]
     assert unneeded(iam, stack, stack.operator_policy(name), "Action", requests_by(stack, *callers)) == []
 
 

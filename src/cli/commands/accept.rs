@@ -19,7 +19,7 @@ use crate::model::{
     self, Access, Change, Field, Instance, Outcome, Removal, ResourceReport, Source, Status, Target,
     printable,
 };
-use crate::plan::{Drift, Plan, Verdict, unknown_group_names};
+use crate::plan::{Drift, Plan, Verdict, status, unknown_group_names};
 
 /// Where the documents are.
 enum Home {
@@ -58,6 +58,7 @@ pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
         .check(&targets, Options { preview: true, documents: Some(&documents), ..Options::default() })
         .await;
     session.warn_of_missing_clusters(&mut checked).await;
+    checked.iter_mut().for_each(leave_out_grants);
     let names = render::names(&checked);
     for named in checked.iter_mut().filter(|it| targets.contains(&it.report.target)) {
         include_revoked(named, session.prefix());
@@ -151,6 +152,15 @@ fn include_revoked(checked: &mut Checked, prefix: &str) {
     *live = Some(state);
 }
 
+/// Accepting a grant's access would make it permanent, so its start or end is no drift here.
+fn leave_out_grants(Checked { report, plan, .. }: &mut Checked) {
+    if report.status == Status::Drifted && plan.drifts.iter().any(Drift::is_of_grant) {
+        plan.drifts.retain(|drift| !drift.is_of_grant());
+        report.changes = plan.drifts.iter().map(Drift::change).collect();
+        report.status = status(&report.changes);
+    }
+}
+
 /// Passes each drifted resource to `acceptance`, and returns the refusals for each.
 async fn accept_each(
     session: &Session,
@@ -163,12 +173,14 @@ async fn accept_each(
     // Read the instances only for their security groups' names. The accepted values come from the plan.
     let instances = aws.instances(Selection::Ids(&ids)).await?;
     let mut refusals = Vec::new();
-    for checked @ Checked { report, plan, declaration, live, revoked } in drifted {
+    for checked @ Checked { report, plan, declaration, live, revoked, granted } in drifted {
         if let Some(refusal) = refusal_for_name(checked, drifted) {
             refusals.push(vec![refusal]);
             continue;
         }
-        let paths = Vec::from_iter(plan.drifts.iter().map(|drift| drift.path.clone()));
+        let (expired, drifts): (Vec<_>, Vec<_>) =
+            plan.drifts.iter().partition(|drift| drift.is_expiry() && drift.path.member.is_some());
+        let paths = Vec::from_iter(drifts.into_iter().map(|drift| drift.path.clone()));
         let id = report.target.to_string();
         refusals.push(match (&report.target, instances.iter().find(|instance| instance.id == id), live) {
             // Accepting a whole cluster must not make an intruder an admin again in passing.
@@ -182,10 +194,17 @@ async fn accept_each(
                 if declaration.presence.is_none() && !shows_access(plan) =>
             {
                 let entry = aws.whole_entry(cluster, principal).await?;
-                acceptance.entry(cluster, principal, entry.as_ref().map(|entry| &entry.state), &paths)
+                let standing = entry.map(|entry| granted.standing_state(&entry.state));
+                acceptance.entry(cluster, principal, standing.as_ref(), &paths)
             }
             (Target::Entry { cluster, principal }, ..) => {
-                acceptance.entry(cluster, principal, live.as_ref(), &paths)
+                let standing = live.as_ref().map(|state| granted.standing_state(state));
+                let mut refused = acceptance.entry(cluster, principal, standing.as_ref(), &paths);
+                refused.extend(expired.iter().map(|drift| Refusal {
+                    subject: printable(&drift.path.to_string()),
+                    reason: format!("it has expired: change its `expires` in {}", drift.source),
+                }));
+                refused
             }
             (_, Some(instance), Some(state)) => {
                 let mut instance = Instance { state: state.clone(), ..instance.clone() };

@@ -71,6 +71,7 @@ fn value_row(declaration: &Declaration, path: &Path, declared: &Declared) -> Row
     });
     let mut row =
         Row { value, overrode: weaker.collect(), ..Row::from("value", path, words, &declared.origin) };
+    row.notes.extend(declaration.expiries.get(path).map(|end| format!("expires {}", clock(*end))));
     row.notes.extend(declaration.ignores(path).then(|| "ignored".into()));
     row
 }

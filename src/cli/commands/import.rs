@@ -15,7 +15,7 @@ use crate::cli::session::{Context, Session};
 use crate::cli::storage::edits;
 use crate::cli::storage::folder::{self, Folder};
 use crate::declare::{Imported, import_cluster, import_instance};
-use crate::model::{Field, Instance, Kind, PrincipalName, Target, Value, tags_of};
+use crate::model::{Entry, Field, Instance, Kind, PrincipalName, Target, Value, tags_of};
 use crate::plan::owner;
 
 /// The number of concurrent reads. The API rate is limited separately.
@@ -178,7 +178,13 @@ async fn read_cluster(
     bar.inc_length(principals.len() as u64);
     let reads = stream::iter(&principals).map(|principal| session.aws().whole_entry(cluster, principal));
     let entries: Vec<_> = reads.buffered(AT_ONCE).inspect(|_| bar.inc(1)).try_collect().await?;
-    let states = entries.iter().flatten().map(|entry| (entry.principal.as_str(), &entry.state));
+    // What a grant gives must not become standing access.
+    let target =
+        |entry: &Entry| Target::Entry { cluster: cluster.into(), principal: entry.principal.clone() };
+    let granted = session.engine.granted(&Vec::from_iter(entries.iter().flatten().map(target))).await?;
+    let standing = |entry: &Entry| granted[&target(entry)].standing_entry(entry, false);
+    let entries = Vec::from_iter(entries.iter().flatten().filter_map(standing));
+    let states = entries.iter().map(|entry| (entry.principal.as_str(), &entry.state));
     let names = Vec::from_iter(principals.iter().filter_map(|arn| PrincipalName::permission_set_of(arn)));
     let roles = finder.find(names.iter().cloned()).await;
     if let Some(failure) = names.iter().find_map(|name| finder.failure(name)) {

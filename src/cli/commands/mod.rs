@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod documents;
 pub mod events;
 pub mod explain;
+pub mod grants;
 pub mod history;
 pub mod import;
 pub mod pause;

@@ -1,5 +1,7 @@
 //! `pause` and `resume`.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -10,12 +12,13 @@ use crate::cli::output::page::{BOLD, GREEN, PLAIN, Page, YELLOW, count};
 use crate::cli::output::render::{self, Names};
 use crate::cli::session::{Context, Session, unsent};
 use crate::cli::{Exit, times};
-use crate::engine::Vitals;
+use crate::engine::{Expiry, Vitals};
 use crate::model::{Target, clock};
 use crate::plan::{Pause, Pauses};
 
 /// The reason is limited because all pauses share one DynamoDB item, which every check reads.
 const LONGEST_REASON: usize = 200;
+const EXPIRIES_WAIT: Duration = Duration::from_secs(10);
 
 pub fn describe(target: &Target, pause: &Pause, now: Timestamp) -> String {
     let Pause { until, reason, by } = pause;
@@ -60,9 +63,36 @@ async fn is_missing(session: &Session, target: &Target) -> bool {
     }
 }
 
+/// Warns of each expiry that a pause until `end` would delay, and returns them. A pause is needed in a
+/// hurry, so it goes ahead if they cannot be read soon.
+async fn warn_of_expiries(
+    context: &Context,
+    session: &Session,
+    target: &Target,
+    end: Timestamp,
+) -> Vec<Expiry> {
+    let read = tokio::time::timeout(EXPIRIES_WAIT, session.engine.expiries(target)).await;
+    let read = read.map_err(|_| "reading them took too long".to_owned());
+    let mut expiries = read
+        .and_then(|it| it.map_err(|failure| render::failure(&failure.to_string())))
+        .unwrap_or_else(|why| {
+            context.console.warn(format_args!("this may delay the end of a grant, or an `expires`: {why}"));
+            Vec::new()
+        });
+    expiries.retain(|expiry| expiry.expires < end);
+    for Expiry { expires, target, access } in &expiries {
+        let (due, end) = (clock(*expires), clock(end));
+        context
+            .console
+            .warn(format_args!("{access} of {target} expires at {due}, and this pause keeps it until {end}"));
+    }
+    expiries
+}
+
 pub async fn pause(context: &Context, args: args::Pause) -> Result<Exit> {
     let session = context.connect().await?;
     session.need_table("a pause")?;
+    let mut delayed = Vec::new();
     if let Some(reason) = &args.reason {
         ensure!(!reason.trim().is_empty(), "--reason is empty: say why, for whoever finds the pause");
         ensure!(reason.chars().count() <= LONGEST_REASON, "keep --reason to {LONGEST_REASON} characters");
@@ -83,6 +113,7 @@ pub async fn pause(context: &Context, args: args::Pause) -> Result<Exit> {
         replaced.known.retain(|paused, _| *paused == target);
         replaced.unreadable.retain(|paused, _| *paused == target.to_string());
         let (label, length) = (render::label(&target, &Names::new()), times::between(now, now + args.length));
+        delayed = warn_of_expiries(context, &session, &target, now + args.length).await;
         let question = format!("Pause {label} of {} for {length} from now?", session.place());
         context.console.confirm(listed(&replaced, now), &question, args.consent)?;
         session.engine.pause(&target, session.aws().now() + args.length, reason).await?;
@@ -93,7 +124,7 @@ pub async fn pause(context: &Context, args: args::Pause) -> Result<Exit> {
     } else {
         listed(&pauses, session.aws().now())
     };
-    context.console.answer(json!({"pauses": to_json(&pauses)}), &page);
+    context.console.answer(json!({"pauses": to_json(&pauses), "delayed": delayed}), &page);
     Ok(Exit::Well)
 }
 

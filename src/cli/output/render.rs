@@ -166,6 +166,9 @@ impl Page {
 
     /// Appends a resource's error and warnings.
     pub fn append_notes(mut self, resource: &ResourceReport) -> Self {
+        for grant in &resource.grants {
+            self.line(CYAN, "grant: ").then(PLAIN, grant);
+        }
         if let Some(error) = &resource.error {
             self.line(RED, "error: ").then(PLAIN, failure(error));
         }

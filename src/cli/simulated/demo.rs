@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::stage::{self, ADMIN, DATABASE, DOCUMENTS, OPEN_GROUP, PREFIX, WEB, WEB_GROUP};
@@ -12,10 +13,13 @@ use crate::cli::output::console::Console;
 use crate::cli::output::page::{BOLD, DIM, PLAIN, Page};
 use crate::cli::output::render;
 use crate::cli::session::Context;
+use crate::declare::grant;
 use crate::engine::Options;
-use crate::model::{EntryWrite, Field, InstanceWrite, Scope, State, Target, Value};
+use crate::model::{EntryWrite, Field, Grant, GrantStatus, InstanceWrite, Scope, State, Target, Value};
 use crate::plan::GRACE;
 use crate::sandbox::{OPERATOR, Sandbox, Schedule, role_arn};
+
+const GRANTED_FOR: Duration = Duration::from_secs(2 * 3600);
 
 fn scene(console: &Console, title: &str) {
     console.tell(json!({"scene": title}), Page::of(PLAIN, "").line(BOLD, title));
@@ -40,6 +44,20 @@ async fn tamper(Clients { aws, writer, .. }: &Clients, id: &str, write: Instance
     let instance =
         aws.instances(Selection::Ids(&[id.into()])).await?.pop().context("the instance is gone")?;
     Ok(writer.write_instance(&instance, &write).await?)
+}
+
+fn grant_of_admin(principal: &str, now: Timestamp) -> Grant {
+    Grant {
+        name: grant::name(PREFIX, "prod", principal, "1"),
+        status: GrantStatus::Active,
+        access_policies: [(ADMIN.into(), Scope::Cluster)].into(),
+        kubernetes_groups: [].into(),
+        expires: now + GRANTED_FOR,
+        reason: "INC-4711".into(),
+        granted_by: OPERATOR.into(),
+        granted_at: now,
+        revoked_by: None,
+    }
 }
 
 pub async fn demo(context: &Context) -> Result<Exit> {
@@ -123,6 +141,17 @@ pub async fn demo(context: &Context) -> Result<Exit> {
     pump.set_schedule(Schedule::Tick, false);
     watch().await?;
 
-    scene(console, "8. What is left? To cause drift yourself, run `undrift sandbox`.");
+    scene(
+        console,
+        "8. The developers are granted admin for two hours, as `undrift grant` does it. It ends by itself.",
+    );
+    let grant = grant_of_admin(&developer, sandbox.now());
+    clients.hub.put_parameter(&grant.name, &grant::to_text(&grant), &Sealing::Plain, false).await?;
+    pump.set_schedule(Schedule::Tick, true);
+    pump.run_for(GRANTED_FOR).await;
+    pump.set_schedule(Schedule::Tick, false);
+    watch().await?;
+
+    scene(console, "9. What is left? To cause drift yourself, run `undrift sandbox`.");
     Ok(plan().await)
 }

@@ -11,7 +11,7 @@ use crate::aws::{Failure, Hub, Parameter, Sealing};
 use crate::cli::output::console::Console;
 use crate::cli::output::page::count;
 use crate::cli::session::Session;
-use crate::declare::{Documents, Place, Selector, from_stored, to_stored};
+use crate::declare::{Documents, Place, Selector, from_stored, grant, to_stored};
 use crate::model::Settings;
 
 /// Parameter Store takes three writes a second.
@@ -33,10 +33,13 @@ impl Store {
     pub async fn read(session: &Session) -> Result<Self, Failure> {
         let prefix = session.prefix();
         let mut store = Self { prefix: prefix.into(), parameters: BTreeMap::new(), misplaced: Vec::new() };
+        let grants = grant::folder(prefix, None) + "/";
         for parameter in session.hub().parameters_under(prefix).await? {
             if Place::of(prefix, &parameter.name).is_some() {
                 store.parameters.insert(parameter.name.clone(), parameter);
-            } else if parameter.name != format!("{prefix}/{}", Settings::PARAMETER) {
+            } else if parameter.name != format!("{prefix}/{}", Settings::PARAMETER)
+                && !parameter.name.starts_with(&grants)
+            {
                 store.misplaced.push(parameter.name);
             }
         }

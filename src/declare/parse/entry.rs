@@ -137,11 +137,21 @@ fn whole(item: &Node, principal: &str, mut layer: Layer, initial_fields: Vec<Fie
         ));
     }
 
+    let is_never_removed = |path: &&Path| {
+        initial_fields.contains(&path.field) || layer.ignore.iter().any(|pattern| pattern.covers(path))
+    };
+    if let Some(path) = layer.expiries.keys().find(is_never_removed).filter(|_| present) {
+        return Err(item.error(format!(
+            "{path} is in `initial` or `ignore`, so it would never be removed: take it out, or remove its `expires`"
+        )));
+    }
+
     layer.values.entry(Field::Type.into()).or_insert(Some(Value::text(STANDARD)));
     layer.values.entry(Field::Username.into()).or_insert(None);
     layer.collections.extend(settings::ownable(Kind::Entry));
     if !present {
         layer.values.clear();
+        layer.expiries.clear();
         layer.collections.clear();
     }
     layer.collections.retain(|field| !initial_fields.contains(field));

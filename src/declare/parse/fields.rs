@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::names::{self, MAX_TAG_VALUE};
-use super::username;
+use super::{settings, username};
 use crate::declare::resolve::layers::Layer;
 use crate::declare::syntax::mistakes::Use;
 use crate::declare::syntax::read::{SEPARATORS, split_list};
@@ -99,6 +99,8 @@ fn collection(field: Field, node: &Node, kind: Kind, layer: &mut Layer) -> Parse
         Shape::Policies => {
             for item in node.items() {
                 let (path, scope) = policy(item, kind, &mut layer.possible_mistakes)?;
+                let expires = item.optional("expires", settings::timestamp)?;
+                layer.expiries.extend(expires.map(|time| (path.clone(), time)));
                 if layer.values.insert(path, scope).is_some() {
                     return Err(item.error("this policy is listed twice: EKS keeps one scope for each"));
                 }
@@ -174,7 +176,7 @@ fn tag_value<'a>(value: &'a Node, name: &str, kind: Kind, warnings: &mut Vec<Par
 
 fn policy(item: &Node, kind: Kind, warnings: &mut Vec<ParseError>) -> Parsed<(Path, Option<Value>)> {
     if item.is_map() {
-        item.only("a policy", &["policyArn", "accessScope"])?;
+        item.only("a policy", &["policyArn", "accessScope", "expires"])?;
     }
     let (Some(name), Some(scope)) = (item.get("policyArn"), item.get("accessScope")) else {
         return Err(item.error(
@@ -185,7 +187,7 @@ fn policy(item: &Node, kind: Kind, warnings: &mut Vec<ParseError>) -> Parsed<(Pa
 }
 
 /// Reads `{type: namespace, namespaces: [a, b]}`, or a tag's spelling, `namespace:a b`.
-fn scope(node: &Node) -> Parsed<Scope> {
+pub fn scope(node: &Node) -> Parsed<Scope> {
     let (kind, items): (Node, Vec<Node>) = if let Content::Text(text) = &node.content {
         let (kind, list) = text.split_once(':').unwrap_or((text, ""));
         (node.part(kind), split_list(list).map(|name| node.part(name)).collect())

@@ -9,7 +9,7 @@ use super::tag_layers;
 use crate::declare::parse::document::Document;
 use crate::declare::parse::entry::Entry;
 use crate::declare::parse::{settings, tags};
-use crate::model::{Declaration, Kind, Mode, Origin, Presence, Principal, Roles, Tags, Undeclared};
+use crate::model::{Declaration, Field, Kind, Mode, Origin, Presence, Principal, Roles, Tags, Undeclared};
 
 /// The access entries that a cluster's documents declare. The default value is a cluster with no documents,
 /// where only an entry's own tags can declare it.
@@ -156,7 +156,10 @@ fn whole(equals: &[&Entry], weaker: &[&Entry]) -> Declaration {
             declaration.values.entry(path.clone()).or_insert_with(|| {
                 let mut declared = declared(
                     value,
-                    layer.origin(rival(&|other| other.layer.values.get(path) != Some(value))),
+                    layer.origin(rival(&|other| {
+                        other.layer.values.get(path) != Some(value)
+                            || other.layer.expiries.get(path) != layer.expiries.get(path)
+                    })),
                 );
                 let said = weaker
                     .iter()
@@ -170,10 +173,20 @@ fn whole(equals: &[&Entry], weaker: &[&Entry]) -> Declaration {
             declaration
                 .exact
                 .entry(field)
-                .or_insert_with(|| layer.origin(rival(&|other| !other.is_exact(field))));
+                .or_insert_with(|| layer.origin(rival(&|other| other.present && !other.is_exact(field))));
         }
         let new = layer.ignore.iter().filter(|pattern| ignored.insert(pattern.to_string()));
         declaration.ignore.extend(new.map(|pattern| (pattern.clone(), layer.source.clone())));
     }
+
+    // Something has run out once it has in every document that lists it.
+    let latest = |ends: Vec<Option<_>>| ends.into_iter().collect::<Option<Vec<_>>>()?.into_iter().max();
+    for path in equals.iter().flat_map(|entry| entry.layer.expiries.keys()) {
+        let listing = equals.iter().filter(|entry| entry.layer.values.contains_key(path));
+        let end = latest(listing.map(|entry| entry.layer.expiries.get(path).copied()).collect());
+        declaration.expiries.extend(end.map(|end| (path.clone(), end)));
+    }
+    let end = latest(equals.iter().map(|entry| entry.expires).collect()).filter(|_| unlike.is_some());
+    declaration.expiries.extend(end.map(|end| (Field::State.into(), end)));
     declaration
 }

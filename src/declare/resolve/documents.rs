@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use super::broken::{BrokenDocument, BrokenDocuments};
 use super::layers;
 use crate::declare::parse::document::Document;
 use crate::declare::syntax::yaml::ParseError;
 use crate::declare::{ClusterDeclaration, Place, Selector, from_stored};
-use crate::model::{Declaration, Field, Kind, Roles, Tags, printable};
+use crate::model::{Declaration, Field, Kind, Roles, Tags, Undeclared, printable};
 
 /// Why a document cannot be used, or a warning about one. It never holds user data.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -184,6 +185,27 @@ impl Documents {
     /// Has [`Self::cluster`] list each name that `roles` resolves under its role's ARN.
     pub fn set_roles(&mut self, roles: Roles) {
         self.roles = Arc::new(roles);
+    }
+
+    /// Resolves a cluster's declaration from its valid documents, and returns the broken ones beside it. A
+    /// broken one may list any entry, so no entry then counts as undeclared.
+    pub fn cluster_despite_errors(&self, name: &str) -> (ClusterDeclaration, Option<BrokenDocuments>) {
+        if let Ok(declaration) = self.cluster(name) {
+            return (declaration.unwrap_or_default(), None);
+        }
+        let own =
+            self.clusters.get(name).into_iter().flat_map(BTreeMap::values).map(|it| (it.as_ref(), false));
+        let shared = self.shared(|selector| selector.selects_cluster(name)).map(|it| (it, true));
+        let (mut valid, mut broken) = (self.clone(), Vec::new());
+        for (Parameter { document, text, .. }, is_shared) in own.chain(shared) {
+            let Err(error) = document else { continue };
+            valid.shared.remove(&error.name);
+            valid.clusters.get_mut(name).map(|own| own.remove(&error.name));
+            broken.push(BrokenDocument { error: error.clone(), is_shared, text: text.clone() });
+        }
+        let mut declaration = valid.cluster(name).ok().flatten().unwrap_or_default();
+        (declaration.undeclared, declaration.undeclared_origin) = (Undeclared::Ignore, None);
+        (declaration, Some(BrokenDocuments(broken)))
     }
 
     /// The clusters that have documents of their own.

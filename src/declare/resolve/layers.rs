@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::tag_layers;
 use crate::declare::parse::{settings, tags};
@@ -48,6 +48,8 @@ pub struct Layer {
     /// The collections that the layer declares as a whole, even as empty. A tag that sets a single member
     /// does not add its collection here.
     pub collections: BTreeSet<Field>,
+    /// The `expires` of each access policy that has one.
+    pub expiries: BTreeMap<Path, Timestamp>,
     pub ownership: BTreeMap<Field, Ownership>,
     pub required_tags: BTreeSet<String>,
     pub ignore: Vec<Pattern>,
@@ -66,6 +68,7 @@ impl Layer {
             mode: Mode::Enforce,
             values: BTreeMap::new(),
             collections: BTreeSet::new(),
+            expiries: BTreeMap::new(),
             ownership: BTreeMap::new(),
             required_tags: BTreeSet::new(),
             ignore: Vec::new(),

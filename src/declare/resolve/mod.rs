@@ -1,5 +1,6 @@
 //! Combines the documents and tags that apply to a resource into one declaration.
 
+pub mod broken;
 pub mod cluster;
 pub mod documents;
 pub mod layers;

@@ -4,8 +4,9 @@ use tokio::sync::OnceCell;
 
 use super::principals::{Principals, next_iam_try};
 use crate::aws::Failure;
-use crate::declare::ClusterDeclaration;
-use crate::model::{Declaration, Entry, Mode, Origin, Source, Trust, tags_of};
+use crate::declare::grant::Grants;
+use crate::declare::{BrokenDocuments, ClusterDeclaration, DocumentError, Documents};
+use crate::model::{Declaration, Entry, Grant, Mode, Origin, Source, Target, Trust, tags_of};
 use crate::plan::{EntryFacts, Plan, PrincipalCreation, needs_trust};
 use crate::reconcile::context::Context;
 
@@ -13,7 +14,10 @@ pub struct Cluster<'a> {
     pub cx: &'a Context<'a>,
     pub iam: &'a Principals<'a>,
     pub name: &'a str,
+    /// If `broken` is set, this is what the other documents declare.
     pub declaration: ClusterDeclaration,
+    pub broken: Option<BrokenDocuments>,
+    pub grants: Grants,
     /// How many entries are undeclared, once that has been counted.
     pub undeclared_count: OnceCell<usize>,
     undeclared_origin: Origin,
@@ -25,15 +29,17 @@ impl<'a> Cluster<'a> {
         cx: &'a Context<'a>,
         iam: &'a Principals<'a>,
         name: &'a str,
-        declaration: ClusterDeclaration,
+        documents: &Documents,
+        grants: Grants,
     ) -> Self {
+        let (declaration, broken) = documents.cluster_despite_errors(name);
         let undeclared_origin = declaration.undeclared_origin.clone().unwrap_or_else(|| Origin {
             source: Source::Document(format!("{}/clusters/{name}", cx.settings().prefix)),
             mode: Mode::Enforce,
             doubt: None,
         });
         let (undeclared_count, principals) = Default::default();
-        Self { cx, iam, name, declaration, undeclared_count, undeclared_origin, principals }
+        Self { cx, iam, name, declaration, broken, grants, undeclared_count, undeclared_origin, principals }
     }
 
     /// Returns the principals that have an entry, or `None` if the cluster does not exist.
@@ -44,7 +50,23 @@ impl<'a> Cluster<'a> {
     /// Returns what the documents, and the live entry's tags, declare for a principal.
     pub fn declare(&self, principal: &str, live: Option<&Entry>) -> Declaration {
         let tags = live.map(|entry| tags_of(&entry.state)).unwrap_or_default();
-        self.declaration.entry(principal, &tags, self.cx.settings().trust_tags)
+        if self.related_broken_document(principal).is_some() {
+            return Declaration::default();
+        }
+        let mut declaration = self.declaration.entry(principal, &tags, self.cx.settings().trust_tags);
+        declaration.expire(self.cx.now());
+        declaration
+    }
+
+    /// Returns a broken document that may declare this principal.
+    pub fn related_broken_document(&self, principal: &str) -> Option<&DocumentError> {
+        self.broken.as_ref()?.related(principal, &self.declaration)
+    }
+
+    /// Returns the grants that a principal has now.
+    pub fn active_grants(&self, principal: &str) -> impl Iterator<Item = &Grant> {
+        let entry = Target::Entry { cluster: self.name.into(), principal: principal.into() };
+        self.grants.of(&entry).iter().filter(|grant| grant.is_active())
     }
 
     /// Returns who can assume the entry's role, if its plan depends on that. If IAM gives no answer, the

@@ -7,7 +7,7 @@ use super::names::{is_among, report_unresolved};
 use crate::aws::{Failure, Fault, RoleFinder};
 use crate::ledger::job::next_multiple;
 use crate::ledger::request::Request;
-use crate::model::{Principal, Target, Undeclared};
+use crate::model::{Principal, Tags, Target, Undeclared};
 use crate::reconcile::check::{Check, Ending};
 use crate::reconcile::context::{Caller, Context};
 use crate::reconcile::documents::report_broken;
@@ -24,9 +24,9 @@ pub async fn list_cluster(
     scope: &Scope<'_>,
     name: &str,
 ) -> Result<Vec<(Request, usize)>, Failure> {
-    let (live, documents) = tokio::join!(cx.aws.principals(name), scope.documents.for_cluster(name));
-    let mut documents = documents?;
-    report_broken(cx, documents.errors()).await;
+    let (live, documents) = tokio::join!(cx.aws.principals(name), scope.documents.with_grants(name));
+    let (mut documents, grants) = documents?;
+    report_broken(cx, documents.errors().chain(&grants.broken)).await;
     let mut check = Check::new(scope.request.for_target(Target::Cluster(name.into())));
     let names = if matches!(live, Ok(Some(_))) { documents.names(name) } else { BTreeSet::new() };
     if !names.is_empty() {
@@ -59,7 +59,7 @@ pub async fn list_cluster(
         }
         Ok(Some(_)) => {}
     }
-    let live = live.ok().flatten().filter(|_| check.is_open());
+    let live = live.ok().flatten();
     if let Some(declaration) = &declaration {
         check.plan.warnings.clone_from(&declaration.warnings);
         if live.is_some() {
@@ -81,12 +81,16 @@ pub async fn list_cluster(
     }
 
     let Some(live) = live else { return Ok(Vec::new()) };
-    let declaration = declaration.unwrap_or_default();
+    let (declaration, broken) = documents.cluster_despite_errors(name);
     let only = if let Coverage::Cluster(_, only) = &scope.coverage { only.as_ref() } else { None };
     let request = |principal| scope.request.for_target(Target::Entry { cluster: name.into(), principal });
     // A name may also declare live entries that are not for its role, such as that of a role which it has replaced.
     let mut principals = BTreeSet::from_iter(declaration.principals().chain(live.iter().map(String::as_str)));
     principals.retain(|arn| Principal::parse(arn).is_some());
+    // While a document is broken, only grants and expiries are written.
+    principals
+        .retain(|arn| broken.is_none() || declaration.entry(arn, &Tags::new(), false).ends().count() > 0);
+    principals.extend(grants.sound.keys().filter_map(Target::principal));
     let (mut listed, unlisted): (Vec<_>, Vec<_>) =
         principals.into_iter().partition(|arn| declaration.lists(arn));
     listed.retain(|arn| only.is_none_or(|only| is_among(only, arn)));

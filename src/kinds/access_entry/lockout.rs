@@ -11,8 +11,8 @@ use crate::aws::Failure;
 use crate::ledger::job::next_multiple;
 use crate::model::{Entry, Field, Reason, Undeclared, is_eks_managed};
 use crate::plan::{
-    EntryFacts, MOST_PRUNED, Plan, PrincipalCreation, admin_since, declares_admin, hold_revocation,
-    keep_admin_in_doubt, keep_last_admin, outlasts, plan_entry, prune,
+    EntryFacts, MOST_PRUNED, Plan, PrincipalCreation, admin_since, declares_admin, grants_admin,
+    hold_revocation, keep_admin_in_doubt, keep_last_admin, outlasts, plan_entry, prune,
 };
 use crate::reconcile::check::Check;
 
@@ -50,8 +50,10 @@ pub async fn guard_deletion(
 /// Counts the entries that would be deleted as undeclared, and stops once they exceed the limit.
 async fn count_undeclared(cluster: &Cluster<'_>) -> Result<usize, Failure> {
     let mut count = 0;
-    for arn in cluster.principals().await?.into_iter().flatten().filter(|arn| !cluster.declaration.lists(arn))
-    {
+    // An entry with an active grant is never deleted.
+    let is_unlisted =
+        |arn: &&String| !cluster.declaration.lists(arn) && cluster.active_grants(arn).count() == 0;
+    for arn in cluster.principals().await?.into_iter().flatten().filter(is_unlisted) {
         let entry = cluster.cx.aws.entry(cluster.name, arn).await?;
         count += usize::from(entry.is_some_and(|entry| !is_eks_managed(arn, &entry.state)));
         if count > MOST_PRUNED {
@@ -121,7 +123,8 @@ async fn other_admin(
         let declared = cluster.declare(arn, Some(&other));
         let trust = cluster.trust(&other, &declared, &mut Plan::default()).await;
         let plan = plan_entry(&EntryFacts { trust, ..cluster.facts(arn, Some(&other), &declared) }, cx.now());
-        if !outlasts((since, arn), &plan, admin) {
+        // That plan knows nothing of grants.
+        if !outlasts((since, arn), &plan, admin) && !cluster.active_grants(arn).any(grants_admin) {
             continue;
         }
         let (why, may_pass) = match iam.creation(arn).await {

@@ -1,6 +1,8 @@
 //! EKS access entries. They are read one by one, and written under their cluster's lease.
 
 mod cluster;
+mod expiry;
+mod grants;
 mod lease;
 mod listing;
 mod lockout;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::cluster::Cluster;
 use super::principals::{Principals, next_iam_try};
 use crate::aws::{Failure, RoleFinder};
+use crate::declare::grant::Grants;
 use crate::declare::{ClusterDeclaration, Documents};
 use crate::ledger::request::Request;
 use crate::model::{Entry, PrincipalName};
@@ -13,21 +14,21 @@ use crate::reconcile::check::Check;
 use crate::reconcile::context::Context;
 use crate::reconcile::documents::DocumentCache;
 
-/// Reads a cluster's documents, and resolves the names that bear on the entries of `requests`. Each other name
-/// still counts as listing every entry that it may mean.
+/// Reads a cluster's documents and grants, and resolves the names that bear on the entries of `requests`.
+/// Each other name still counts as listing every entry that it may mean.
 pub async fn documents_for(
     iam: &Principals<'_>,
     cache: &DocumentCache<'_>,
     cluster: &str,
     requests: &[Request],
-) -> Result<Documents, Failure> {
-    let mut documents = cache.for_cluster(cluster).await?;
+) -> Result<(Documents, Grants), Failure> {
+    let (mut documents, grants) = cache.with_grants(cluster).await?;
     let arns = Vec::from_iter(
         requests.iter().filter_map(|it| it.target.principal()).filter(|arn| iam.is_local(arn)),
     );
     let names = documents.names(cluster).into_iter().filter(|name| arns.iter().any(|arn| name.bears_on(arn)));
     documents.set_roles(iam.finder.find(names).await);
-    Ok(documents)
+    Ok((documents, grants))
 }
 
 /// Holds the writes to an entry while a name that may mean it is not resolved.

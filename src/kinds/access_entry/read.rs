@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 
 use super::cluster::Cluster;
+use super::expiry::keep_only_timed;
+use super::grants::{has_grants, plan_grants, standing_entry};
 use super::lockout::guard_deletion;
 use super::names::{self, hold_in_doubt};
 use super::principals::Principals;
@@ -25,7 +27,7 @@ pub struct Round<'a> {
     /// These plans remove an admin. They are claimed only after the last-admin guard, which needs the
     /// lease. Otherwise a removal that is always held would use up a claim in every sweep.
     pub admin_removals: Vec<(Guarded, Option<Entry>)>,
-    /// `None` if the cluster's documents are broken or could not be read.
+    /// `None` if the cluster's documents could not be read.
     pub cluster: Option<Cluster<'a>>,
     pub ledger: LedgerSnapshot,
     pub read_at: Timestamp,
@@ -47,21 +49,20 @@ pub async fn read<'a>(
         names::documents_for(iam, &cache, name, requests),
         LedgerSnapshot::read(&cx.hub, requests, keys::lease(name))
     );
-    let declaration = documents.map(|documents| documents.cluster(name));
-    if let Ok(Err(error)) = &declaration {
-        report_broken(cx, [error]).await;
+    let cluster = documents.map(|(documents, grants)| Cluster::new(cx, iam, name, &documents, grants));
+    if let Ok(Cluster { broken, grants, .. }) = &cluster {
+        report_broken(cx, broken.iter().map(|it| it.first()).chain(&grants.broken)).await;
     }
     let checks = Vec::from_iter(requests.iter().zip(entries).map(|(request, entry)| {
         let mut check = Check::with_record(request.clone(), &ledger);
-        match (&entry, &declaration) {
-            (Err(failure), _) | (_, Err(failure)) => check.end_unreadable(failure),
-            (_, Ok(Err(error))) => check.end_invalid(error),
-            _ => {}
+        if let (Err(failure), _) | (_, Err(failure)) = (&entry, &cluster) {
+            check.declaration =
+                cluster.as_ref().map(|it| it.declare(principal(request), None)).unwrap_or_default();
+            check.end_unreadable(failure);
         }
         (check, entry.ok().flatten())
     }));
-    let cluster =
-        declaration.ok().and_then(Result::ok).map(|it| Cluster::new(cx, iam, name, it.unwrap_or_default()));
+    let cluster = cluster.ok();
 
     let decided = checks.into_iter().map(async |(check, mut entry)| {
         match cluster.as_ref().filter(|_| check.is_open()) {
@@ -82,12 +83,13 @@ async fn decide(
     entry: &mut Option<Entry>,
     ledger: &LedgerSnapshot,
 ) -> Guarded {
-    if let Err(failure) = plan(cluster, &mut check, entry).await {
+    let has_grants = has_grants(cluster, &check);
+    if let Err(failure) = plan_with_grants(cluster, &mut check, entry).await {
+        check.plan.drifts.clear();
         check.end_unreadable(&failure);
     }
-    hold_in_doubt(cluster, &mut check, entry.as_ref());
     let mut check = guard(cluster.cx, check, entry.as_ref().map(|entry| &entry.state), ledger);
-    if let Err(failure) = guard_deletion(cluster, &mut check).await {
+    if !has_grants && let Err(failure) = guard_deletion(cluster, &mut check).await {
         check.plan.drifts.clear();
         check.end_unreadable(&failure);
     }
@@ -95,8 +97,35 @@ async fn decide(
     check
 }
 
+/// Plans the entry's standing access, and then its grants on top of that.
+async fn plan_with_grants(
+    cluster: &Cluster<'_>,
+    check: &mut Check,
+    entry: &mut Option<Entry>,
+) -> Result<(), Failure> {
+    if has_grants(cluster, check) {
+        let mut standing = standing_entry(cluster, check, entry.as_mut()).await?;
+        plan(cluster, check, &mut standing, true).await?;
+        hold_in_doubt(cluster, check, standing.as_ref());
+        // A deletion that goes ahead becomes the removal of the entry's other access, so it is decided first.
+        guard_deletion(cluster, check).await?;
+        plan_grants(cluster, check, entry.as_ref(), standing.as_ref()).await?;
+    } else if cluster.broken.is_none() || cluster.declare(principal(&check.request), None).ends().count() > 0
+    {
+        plan(cluster, check, entry, false).await?;
+        hold_in_doubt(cluster, check, entry.as_ref());
+    }
+    keep_only_timed(cluster, check);
+    Ok(())
+}
+
 /// Reads what the entry's declaration calls for, and sets the plan. Ends the check if there is nothing to compare.
-async fn plan(cluster: &Cluster<'_>, check: &mut Check, entry: &mut Option<Entry>) -> Result<(), Failure> {
+async fn plan(
+    cluster: &Cluster<'_>,
+    check: &mut Check,
+    entry: &mut Option<Entry>,
+    has_policies: bool,
+) -> Result<(), Failure> {
     let Cluster { cx, declaration: all, .. } = cluster;
     let arn = principal(&check.request).to_owned();
     check.declaration = cluster.declare(&arn, entry.as_ref());
@@ -122,7 +151,9 @@ async fn plan(cluster: &Cluster<'_>, check: &mut Check, entry: &mut Option<Entry
         },
         Some(_) if check.declaration.is_empty() && !is_undeclared => check.end(Ending::Unmanaged),
         Some(entry) => {
-            if is_listed || is_undeclared || check.declaration.fields().contains(&Field::AccessPolicies) {
+            if !has_policies
+                && (is_listed || is_undeclared || check.declaration.fields().contains(&Field::AccessPolicies))
+            {
                 cx.aws.read_policies(cluster.name, entry).await?;
             }
             trust = cluster.trust(entry, &check.declaration, &mut check.plan).await;

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use tokio::sync::OnceCell;
 
+use super::expiry::{poll, watch_ends};
+use super::grants::delete_finished;
 use super::lease::ClusterLease;
 use super::listing::list_cluster;
 use super::principals::Principals;
@@ -14,6 +16,7 @@ use crate::aws::{Api, Failure, Fault, Page};
 use crate::declare::Selector;
 use crate::ledger::request::Request;
 use crate::model::{Entry, Principal, Reason, Target};
+use crate::plan::Drift;
 use crate::reconcile::check::Check;
 use crate::reconcile::context::Context;
 use crate::reconcile::reconciler::{Coverage, FRESH, Reconciler, Scope};
@@ -82,6 +85,10 @@ impl Reconciler for AccessEntries<'_> {
         }
         Ok(Page::new(entries, (names.len() > 1).then(|| name.clone())))
     }
+
+    async fn store(&self, check: &mut Check) {
+        delete_finished(self.cx, check).await;
+    }
 }
 
 impl<'a> AccessEntries<'a> {
@@ -106,6 +113,10 @@ impl<'a> AccessEntries<'a> {
             true => ClusterLease::take_if_unused(cx, name, &round.ledger, round.read_at).await,
             false => None,
         };
+        let checks =
+            round.cleared.iter().map(|(it, _)| &**it).chain(round.admin_removals.iter().map(|(it, _)| &**it));
+        let expiring = checks.filter(|check| check.plan.planned().any(Drift::is_expiry));
+        let expiring = Vec::from_iter(expiring.map(|check| check.request.target.clone()));
         let again = self.write(round, lease, Try::First).await;
         for requests in again.chunks(self.scaled(WRITTEN)).take_while(|_| !cx.is_interrupted()) {
             match ClusterLease::wait(cx, name).await {
@@ -114,7 +125,12 @@ impl<'a> AccessEntries<'a> {
                     drop(self.write(read(cx, &self.iam, name, requests).await, lease, Try::Last).await)
                 }
                 Err(failure) => {
-                    requests.iter().for_each(|it| cx.finish(Check::unreadable(it.clone(), &failure)))
+                    for mut check in requests.iter().map(|it| Check::unreadable(it.clone(), &failure)) {
+                        if expiring.contains(&check.request.target) {
+                            poll(cx, &mut check);
+                        }
+                        cx.finish(check);
+                    }
                 }
             }
         }
@@ -179,6 +195,7 @@ impl<'a> AccessEntries<'a> {
 
     fn finish(&self, mut check: Check, entry: Option<Entry>) {
         check.live = entry.map(|entry| entry.state);
+        watch_ends(self.cx, &mut check);
         self.cx.finish(check);
     }
 }

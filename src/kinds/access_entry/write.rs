@@ -62,6 +62,13 @@ pub async fn write(
             check.fail_drifts(|_| true, &failure);
         }
     }
+    // What a grant adds can be taken away again only if the record says what the entry had before.
+    let (granted_before, Check { record, plan, .. }) = (check.record.data.granted.clone(), &mut **check);
+    if record.data.granted.intend(plan, cx.now())
+        && let Err(failure) = cx.save_record(check).await
+    {
+        check.fail_drifts(|drift| !drift.is_expiry(), &failure);
+    }
     // Holding the dependents first keeps the finding to what will really be written.
     hold_dependents(&mut check.plan, live);
     let changes = check.plan.planned().map(Drift::change).collect();
@@ -77,6 +84,10 @@ pub async fn write(
             None => creation_steps(plan, &arn),
         };
         apply(cx, check, &steps, replan, write).await;
+    }
+    if live.is_none() && check.faults.contains(&Fault::Exists) {
+        // The entry is someone else's, and so is whatever it has.
+        check.record.data.granted = granted_before;
     }
     check.record.data.seeding &= !check.plan.drifts.iter().all(Drift::is_done);
 }

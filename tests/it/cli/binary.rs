@@ -61,10 +61,15 @@ fn ran(Output { status, stdout, stderr }: Output) -> Ran {
 async fn the_offline_commands_need_no_credentials_and_make_no_call() {
     let installed = Installed::new().await;
     let demo = installed.run("demo", &[]).await.ends(Exit::Well).says("event  AssociateAccessPolicy");
-    assert_eq!(demo.out.matches(" was corrected").count() + demo.out.matches(" was created").count(), 7);
+    assert_eq!(demo.out.matches(" was corrected").count() + demo.out.matches(" was created").count(), 9);
     assert!(demo.out.contains("role/intruder was corrected  [critical]"), "{}", demo.out);
     assert!(demo.out.contains("The entry had AmazonEKSClusterAdminPolicy on the whole cluster."));
     assert!(demo.out.contains("role/intruder was deleted"));
+    let granted = demo.out.split("granted admin for two hours").nth(1).unwrap();
+    assert!(
+        granted.contains("eks:DisassociateAccessPolicy") && granted.contains(", expired at "),
+        "{granted}"
+    );
     assert!(demo.out.ends_with("No drift. 4 resources: 4 in sync.\n"));
     for line in installed.run("demo -o json", &[]).await.out.lines() {
         assert_eq!(serde_json::from_str::<Value>(line).unwrap()["version"], 1);

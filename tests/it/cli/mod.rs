@@ -3,6 +3,7 @@
 mod accepting;
 mod binary;
 mod checking;
+mod grants;
 mod importing;
 mod manual;
 mod naming;

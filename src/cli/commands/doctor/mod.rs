@@ -14,7 +14,7 @@ use serde_json::json;
 use self::access::access;
 use self::clear::clear;
 use self::document_keys::key_problems;
-use super::pause;
+use super::{grants, pause};
 use crate::aws::{Failure, Fault};
 use crate::cli::output::page::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW, count};
 use crate::cli::output::render;
@@ -24,7 +24,7 @@ use crate::cli::storage::store::Store;
 use crate::cli::{Exit, args, times};
 use crate::declare::{Place, Selector};
 use crate::engine::{START_OVERDUE, Vitals};
-use crate::model::{Mode, Settings, tags_of};
+use crate::model::{Mode, Settings, Target, tags_of};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -84,6 +84,7 @@ pub async fn doctor(context: &Context, args: args::Doctor) -> Result<Exit> {
         ]),
         Err(failure) => checks.push(("documents", Err(failure))),
     }
+    checks.push(("grants", stored_grants(&session).await));
     checks.push(("keys", keys(&session).await));
 
     let (mut page, mut listed, mut wrong) = (Page::default(), Vec::new(), 0);
@@ -225,6 +226,16 @@ async fn unreadable(session: &Session, vitals: &Vitals) -> Result<Findings, Fail
     let problem =
         |what| (Grade::Problem, format!("{what}. Upgrade undrift, or run `undrift doctor --clear`"));
     Ok(clear::describe_unreadable(vitals).chain(items.iter().map(ToString::to_string)).map(problem).collect())
+}
+
+async fn stored_grants(session: &Session) -> Result<Findings, Failure> {
+    let (problems, active) =
+        grants::diagnose(&session.engine.grants(&Target::Sweep).await?, session.aws().now());
+    let mut findings = Vec::from_iter(problems.into_iter().map(|message| (Grade::Problem, message)));
+    if findings.is_empty() || !active.is_empty() {
+        findings.extend(each(Grade::Note, active, "none"));
+    }
+    Ok(findings)
 }
 
 async fn keys(session: &Session) -> Result<Findings, Failure> {

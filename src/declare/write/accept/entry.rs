@@ -194,6 +194,12 @@ fn copy(entry: &Entry) -> Json {
     let absent =
         layer.members(Field::Tags).filter(|(_, value)| value.is_none()).map(|(path, _)| (path, None));
     let mut item = spell::fields(item, absent);
+    for policy in item.get_mut("accessPolicies").and_then(Json::as_array_mut).into_iter().flatten() {
+        let path = Path::member(Field::AccessPolicies, policy["policyArn"].as_str().unwrap_or_default());
+        if let Some(expires) = layer.expiries.get(&path) {
+            policy["expires"] = json!(expires);
+        }
+    }
     for (field, stated) in &layer.ownership {
         let word = settings::OWNERSHIPS.iter().find(|(_, meaning)| meaning == stated).map(|(word, _)| *word);
         item["ownership"][field.name()] = word.into();

@@ -49,6 +49,6 @@ fn check_no_drift(live: &Live<'_>, declaration: &Declaration, paths: &[Path]) ->
     match paths.iter().find_map(|path| live.drift(declaration, path)).map(|origin| &origin.source) {
         None => Ok(()),
         Some(Source::Tag(key)) => Err(format!("the tag {key} would still declare it: change that tag")),
-        Some(Source::Document(name)) => Err(format!("{name} would still declare it: edit that document")),
+        Some(source) => Err(format!("{source} would still declare it: edit that document")),
     }
 }

@@ -1,0 +1,39 @@
+//! Access that is limited in time, by a grant or by an `expires`.
+//!
+//! Its start and its end stand apart from the entry's other drifts. They do not count against a sweep's
+//! limit, they wait for no other write, and no other write waits for them.
+
+use jiff::Timestamp;
+
+use super::{Drift, Plan};
+use crate::model::{Declaration, Field, Source};
+
+impl Drift {
+    /// Whether it takes away access that has run out or was revoked.
+    pub fn is_expiry(&self) -> bool {
+        self.removal.expired.is_some()
+    }
+
+    /// Whether it starts or ends a grant.
+    pub fn is_of_grant(&self) -> bool {
+        matches!(self.source, Source::Grant(_))
+    }
+
+    pub fn is_timed(&self) -> bool {
+        self.is_expiry() || self.is_of_grant()
+    }
+}
+
+/// Marks the removal of each policy whose own `expires` has passed.
+pub(super) fn mark_expired_policies(plan: &mut Plan, declaration: &Declaration) {
+    for drift in
+        plan.drifts.iter_mut().filter(|it| it.path.field == Field::AccessPolicies && it.desired.is_none())
+    {
+        drift.removal.expired = declaration.expiries.get(&drift.path).copied();
+    }
+}
+
+/// Has the plan made again when the next policy expires.
+pub(super) fn wake_for_policies(plan: &mut Plan, declaration: &Declaration, now: Timestamp) {
+    declaration.expiries.values().filter(|end| now < **end).for_each(|end| plan.wake_at(*end));
+}

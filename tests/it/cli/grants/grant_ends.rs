@@ -1,0 +1,289 @@
+//! A grant ends on time, whatever stands in the way, but for a pause, report mode and the last admin.
+
+use super::*;
+
+/// An entry that no document declares, so that only the record can end its grant.
+async fn granted() -> Desk {
+    let desk = Desk::with_dev(viewer());
+    desk.grant(AS_ADMIN).await.ends(Exit::Well);
+    assert_eq!(desk.changes_within(minutes(5)).await, [ADD_ADMIN]);
+    desk
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_whose_parameter_is_deleted_or_broken_is_taken_away() {
+    let desk = granted().await;
+    desk.ssm.delete_parameter().name(&desk.stored_grants()[0].name).send().await.unwrap();
+    assert_eq!(desk.changes_within(seconds(10)).await, [DROP_ADMIN]);
+    desk.run("history").await.says("because its parameter was deleted or broken: INC-4711");
+    desk.assert_grants_are_gone().await;
+
+    // No event tells of this one.
+    let desk = granted().await;
+    desk.sandbox.remove_parameter(&desk.stored_grants()[0].name);
+    desk.pump.fire(Schedule::Sweep);
+    assert_eq!(desk.changes_within(seconds(10)).await, [DROP_ADMIN]);
+
+    let desk = granted().await;
+    desk.edit(desk.stored_grants()[0].name.trim_start_matches("/undrift/"), "{").await;
+    assert_eq!(desk.changes_within(seconds(10)).await, [DROP_ADMIN]);
+    desk.run("doctor").await.ends(Exit::Error).says("this grant gives nothing, since it is not JSON");
+    desk.revoke().await.ends(Exit::Well);
+    desk.assert_grants_are_gone().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_grant_can_do_nothing_but_add_for_a_limited_time() {
+    let edits = [
+        ("expires", Value::Null),
+        ("expires", json!("2099-01-01T00:00:00Z")),
+        ("version", json!(2)),
+        ("undeclared", json!("delete")),
+        ("state", json!("absent")),
+        ("ignore", json!(["*"])),
+        ("username", json!("root")),
+        ("kubernetesGroups", json!(["system:masters"])),
+    ];
+    for (key, value) in edits {
+        let desk = Desk::with_dev(viewer());
+        desk.declare_dev(&format!("kubernetesGroups: [dev], {VIEWS}"));
+        let (now, policies) = (desk.sandbox.now(), json!({ADMIN: {"type": "cluster"}}));
+        let mut grant = json!({
+            "version": 1, "accessPolicies": policies, "expires": now + minutes(60),
+            "reason": "r", "grantedBy": OPERATOR, "grantedAt": now,
+        });
+        let place = "grants/prod/aws/123456789012/role/dev/1";
+        desk.declare(place, &grant.to_string());
+        desk.run("plan").await.ends(Exit::Drift).says(ADMIN);
+
+        grant[key] = value;
+        desk.edit(place, &grant.to_string()).await;
+        // The broken grant gives nothing, and keeps nothing else from being corrected.
+        let changes = desk.changes_within(minutes(1)).await;
+        assert!(
+            matches!(&changes[..], [one] if one.starts_with("UpdateAccessEntry kubernetesGroups.1=dev ")),
+            "{key}: {changes:?}"
+        );
+        desk.run("plan").await.ends(Exit::Error).says("this grant gives nothing");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_ends_while_documents_are_broken_and_starts_unless_one_names_its_principal() {
+    let in_web = Entry::new(DEV).with_policy(EDIT, &["web"]);
+    for (place, text) in [
+        ("clusters/prod/developers", "accessEntries: [{principalArn: role/developers"),
+        ("shared/unreadable", "match: ["),
+        ("clusters/prod/dev", "accessEntries: [{principalArn: 'arn:aws:iam::123456789012:role/dev'"),
+    ] {
+        let desk = Desk::with_dev(in_web.clone());
+        desk.declare_dev("accessPolicies: [{policyArn: AmazonEKSEditPolicy, accessScope: 'namespace:web'}]");
+        desk.grant(&format!("--policy {EDIT} --scope cluster")).await.ends(Exit::Well);
+        desk.edit(place, text).await;
+        desk.associate(DEV, VIEW, &[]).await;
+        desk.pump.run_for(minutes(61)).await;
+        // Ordinary drift still waits for the document to be mended.
+        assert_eq!(desk.dev_access(), Some(access_of(&in_web.clone().with_policy(VIEW, &[]))), "{place}");
+
+        desk.changes();
+        let again = desk.grant(AS_ADMIN).await;
+        if place == "clusters/prod/dev" {
+            again.ends(Exit::Error).says("/undrift/clusters/prod/dev is broken, and may declare this entry");
+            assert_eq!(desk.changes(), NONE);
+        } else {
+            again.ends(Exit::Well);
+            assert_eq!(desk.changes_within(minutes(61)).await, [ADD_ADMIN, DROP_ADMIN]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_end_of_a_grant_is_not_held_by_the_sweeps_limit_and_takes_no_other_write_along() {
+    let desk = Desk::with_dev_in(World::with(&[("MaxChangesPerSweep", "1")]), None);
+    let roles = ["a", "b", "c"];
+    desk.declare_admin("");
+    desk.declare("clusters/prod/team", &listing(&roles));
+    for role in roles {
+        desk.sandbox.add_entry("prod", Entry::new(&role_arn(role)));
+        desk.run(&format!("grant cluster/prod/{} {AS_ADMIN} --reason r --yes", role_arn(role)))
+            .await
+            .ends(Exit::Well);
+    }
+    desk.pump.run_for(minutes(5)).await;
+    for role in roles {
+        let entry = desk.sandbox.entry("prod", &role_arn(role)).unwrap();
+        desk.sandbox.add_entry("prod", entry.with_policy(VIEW, &[]));
+    }
+    desk.stored_grants().iter().for_each(|grant| desk.sandbox.remove_parameter(&grant.name));
+    desk.changes();
+    desk.pump.fire(Schedule::Sweep);
+    let changes = desk.changes_within(seconds(20)).await;
+    let removals = |policy| changes.iter().filter(|change| change.contains(policy)).count();
+    assert_eq!((removals(ADMIN), removals(VIEW)), (3, 1), "{changes:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_end_of_a_grant_waits_neither_for_a_fight_nor_for_a_policy_that_cannot_be_added() {
+    let desk = Desk::with_dev(viewer());
+    desk.declare_dev(&format!("accessPolicies: [{{policyArn: {EDIT}, accessScope: cluster}}]"));
+    desk.sandbox.inject(
+        Fault::new(Effect::fail("InvalidParameterException", "no"))
+            .on("eks:AssociateAccessPolicy")
+            .carrying(&undrift::sandbox::policy_arn(EDIT)),
+    );
+    desk.grant(AS_ADMIN).await.ends(Exit::Well);
+    desk.pump.run_for(minutes(60) + seconds(40)).await;
+    assert_eq!(desk.dev_access(), Some(access_of(&viewer())));
+
+    // Removals of this very policy never took, so undrift had slowed them before the grant began.
+    let desk = Desk::with_dev(viewer().with_policy(ADMIN, &[]));
+    desk.declare_dev(VIEWS);
+    desk.sandbox.inject(Fault::new(Effect::NeverTake).on("eks:DisassociateAccessPolicy"));
+    desk.pump.fire(Schedule::Sweep);
+    desk.pump.run_for(minutes(70)).await;
+    desk.run("history").await.says("[held: not-converging]");
+    desk.sandbox.clear_faults();
+    desk.grant(&format!("{AS_ADMIN} --for 5m")).await.ends(Exit::Well);
+    desk.changes();
+    assert_eq!(desk.changes_within(minutes(5) + seconds(10)).await, [DROP_ADMIN]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_ends_within_a_minute_once_faults_stop() {
+    let faults = [
+        (Effect::ServerError, "eks:DisassociateAccessPolicy"),
+        (Effect::Deny, "eks:DisassociateAccessPolicy"),
+        (Effect::ServerError, "eks:DescribeAccessEntry"),
+        (Effect::ServerError, "ssm:GetParametersByPath"),
+        (Effect::ServerError, "dynamodb:BatchGetItem"),
+    ];
+    for (effect, action) in faults {
+        for lasting in [1, 6, 14, 23] {
+            let desk = granted().await;
+            desk.pump.run_for(minutes(54) + seconds(50)).await;
+            desk.sandbox.inject(Fault::new(effect.clone()).on(action));
+            desk.pump.run_for(minutes(lasting)).await;
+            assert_ne!(desk.dev_access(), Some(access_of(&viewer())));
+            let tries = desk.pump.take_invocations().len();
+            // While the table is down, the retries of each tick count too.
+            assert!(tries < 40 + 20 * lasting as usize, "{action}: the tries multiplied to {tries}");
+            desk.sandbox.clear_faults();
+            desk.pump.run_for(minutes(1)).await;
+            assert_eq!(
+                desk.dev_access(),
+                Some(access_of(&viewer())),
+                "{effect:?} on {action} for {lasting} minutes"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_ends_within_a_minute_though_the_invocation_that_should_end_it_dies() {
+    let desk = granted().await;
+    desk.sandbox.inject(Fault::new(Effect::KillBefore).on("eks:DisassociateAccessPolicy").times(1));
+    desk.pump.run_for(minutes(56)).await;
+    assert_eq!(desk.dev_access(), Some(access_of(&viewer())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_that_was_written_by_an_invocation_that_died_still_ends() {
+    for action in ["eks:CreateAccessEntry", "eks:AssociateAccessPolicy"] {
+        let desk = Desk::with_dev(None);
+        desk.sandbox.inject(
+            Fault::new(Effect::Deny).when(|call| call.caller == OPERATOR && call.action == "PutItem"),
+        );
+        desk.sandbox.inject(Fault::new(Effect::KillAfter).on(action).function_only().times(1));
+        desk.grant(AS_ADMIN).await;
+        assert!(desk.dev_access().is_some());
+        desk.ssm.delete_parameter().name(&desk.stored_grants()[0].name).send().await.unwrap();
+        desk.pump.run_for(minutes(2)).await;
+        assert_eq!(desk.dev_access(), None, "{action}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_that_is_revoked_before_reads_show_it_is_still_taken_away() {
+    for (seed, always_stale) in (1..12).zip([true].into_iter().chain([false; 10])) {
+        let desk = Desk::with_dev_in(
+            World::deploy(seed, Stack::default()),
+            Entry::new(DEV).with_policy(EDIT, &["web"]),
+        );
+        let standing = desk.dev_access();
+        desk.sandbox.set_conditions(|it| (it.lag, it.always_stale) = (seconds(20), always_stale));
+        desk.grant(&format!("--policy {EDIT} --scope cluster")).await.ends(Exit::Well);
+        assert_ne!(desk.dev_access(), standing);
+        desk.ssm.delete_parameter().name(&desk.stored_grants()[0].name).send().await.unwrap();
+        desk.pump.run_for(seconds(95)).await;
+        assert_eq!(desk.dev_access(), standing, "seed {seed}");
+        assert!(desk.changes().iter().all(|change| change.starts_with("Associate")), "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_admin_outlives_its_grant_until_there_is_another() {
+    let desk = Desk::with_dev(None);
+    desk.grant(&format!("{AS_ADMIN} --policy {EDIT}")).await.ends(Exit::Well);
+    desk.sandbox.remove_entry("prod", &role_arn("admin"));
+    desk.changes();
+    assert_eq!(
+        desk.changes_within(minutes(70)).await,
+        [format!("DisassociateAccessPolicy policyArn={EDIT}")]
+    );
+    desk.run("doctor").await.ends(Exit::Error).says("undrift has not seen its access go");
+    desk.run("grant").await.says("expired at");
+    desk.revoke().await.ends(Exit::Drift).says("last admin").says("some of its access remains");
+
+    desk.sandbox.add_entry("prod", Entry::new(&role_arn("admin")).with_policy(ADMIN, &[]));
+    assert_eq!(desk.changes_within(minutes(35)).await, ["DeleteAccessEntry"]);
+    desk.assert_grants_are_gone().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_whose_cluster_is_gone_is_deleted_too() {
+    let desk = granted().await;
+    desk.sandbox.remove_cluster("prod");
+    assert_eq!(desk.changes_within(minutes(60)).await, NONE);
+    assert_eq!(desk.stored_grants().len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_reads_the_grants_in_the_same_round_trip_as_the_documents() {
+    let desk = Desk::with_dev(viewer());
+    desk.declare_dev(VIEWS);
+    desk.sandbox.set_conditions(|it| it.latency = Duration::from_millis(40));
+    desk.associate(DEV, ADMIN, &[]).await;
+    desk.pump.run_for(seconds(20)).await;
+    let calls = desk.sandbox.take_calls();
+    let reads =
+        calls.iter().filter(|call| ["GetParametersByPath", "DescribeAccessEntry"].contains(&&*call.action));
+    let first = Vec::from_iter(reads.take(4));
+    assert!(first.iter().any(|call| call.params["Path"] == "/undrift/grants/prod"));
+    assert!(first.iter().all(|call| call.time == first[0].time), "{first:#?}");
+}
+
+/// `stored/grant-v1.json` has a grant, and its entry's record, as they were stored half-way through the grant.
+#[tokio::test(start_paused = true)]
+async fn a_grant_that_an_earlier_release_stored_is_listed_and_ended() {
+    let stored: Value = serde_json::from_str(include_str!("../../stored/grant-v1.json")).unwrap();
+    let desk = Desk::with_dev(Entry::new(DEV).with_policy(EDIT, &["api", "web"]).with_groups(&["ops"]));
+    desk.sandbox.set_parameter(stored["name"].as_str().unwrap(), stored["value"].as_str().unwrap());
+    stored["items"].as_array().unwrap().iter().for_each(|item| desk.sandbox.add_item(item.clone()));
+    desk.run("grant").await.says("AmazonEKSEditPolicy (namespace:api) and the group ops").says("INC-4711");
+    assert_eq!(desk.changes_within(minutes(59)).await, NONE);
+    desk.pump.run_for(minutes(2)).await;
+    assert_eq!(desk.dev_access(), Some(access_of(&Entry::new(DEV).with_policy(EDIT, &["web"]))));
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "writes a file"]
+async fn record_a_grant_in_mid_work() {
+    let desk = Desk::with_dev(Entry::new(DEV).with_policy(EDIT, &["web"]));
+    desk.grant(&format!("--policy {EDIT} --scope namespace:api --group ops")).await.ends(Exit::Well);
+    desk.pump.run_for(minutes(30)).await;
+    let Parameter { name, value, .. } = desk.stored_grants().remove(0);
+    let items =
+        [desk.sandbox.items(DEV_ENTRY), desk.sandbox.items("wait"), desk.sandbox.items("history")].concat();
+    let stored = json!({"name": name, "value": value, "items": items});
+    std::fs::write("tests/it/stored/grant-new.json", format!("{stored:#}\n")).unwrap();
+}
