@@ -144,4 +144,7 @@ pub struct Removal {
     /// When the access ran out, if that is why it goes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expired: Option<Timestamp>,
+    /// Someone gave that access again after it had run out, so its removal is no routine expiry.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub renewed: bool,
 }

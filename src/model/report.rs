@@ -57,15 +57,16 @@ pub struct Change {
 impl Change {
     /// Says in whole sentences what [`Self::removal`] holds. `all` are the changes of the same resource.
     pub fn removal_sentences(&self, all: &[Self]) -> Vec<String> {
-        let Removal { access, revoked, expired, .. } = &self.removal;
+        let Removal { access, revoked, expired, renewed, .. } = &self.removal;
         let is_corrected = |change: &Self| change.outcome == Outcome::Corrected;
         let subject = match is_corrected(self) {
             true => "undrift deleted the entry, which had",
             false if all.iter().any(is_corrected) => "The entry had",
             false => "The entry has",
         };
+        let again = if *renewed { ", and someone gave it again after that" } else { "" };
         let sentences = [
-            expired.map(|time| format!("Access expired at {}.", clock(time))),
+            expired.map(|time| format!("Access expired at {}{again}.", clock(time))),
             access.as_ref().map(|access| format!("{subject} {access}.")),
             revoked.as_ref().map(|revoked| format!("Earlier, undrift revoked {revoked}.")),
         ];

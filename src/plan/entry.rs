@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::diff::{Comparison, diff, drift};
-use super::expiry::{mark_expired_policies, wake_for_policies};
+use super::expiry::{mark_expired_policies, mark_renewed, wake_for_policies};
 use super::services::is_service_policy;
 use super::undeclared::plan_unlisted;
 use super::{Drift, Plan, Verdict};
@@ -109,6 +109,7 @@ pub fn plan_entry(facts: &EntryFacts<'_>, now: Timestamp) -> Plan {
         }
         (Some(_), None) => {}
     }
+    facts.live.into_iter().for_each(|live| mark_renewed(&mut plan, live));
     if let Some(presence) = &declaration.presence {
         if let (Some(twin), None) = (facts.twin, facts.live) {
             let message = format!(

@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 
 use super::{Drift, Plan};
-use crate::model::{Declaration, Field, Source};
+use crate::model::{Declaration, Entry, Field, Source};
 
 impl Drift {
     /// Whether it takes away access that has run out or was revoked.
@@ -30,6 +30,18 @@ pub(super) fn mark_expired_policies(plan: &mut Plan, declaration: &Declaration) 
         plan.drifts.iter_mut().filter(|it| it.path.field == Field::AccessPolicies && it.desired.is_none())
     {
         drift.removal.expired = declaration.expiries.get(&drift.path).copied();
+    }
+}
+
+/// Marks the expiries of entries and policies that are newer than their end. They are removed as promptly
+/// as any expiry, and reported as excess access.
+pub(super) fn mark_renewed(plan: &mut Plan, live: &Entry) {
+    for Drift { path, removal, .. } in &mut plan.drifts {
+        let given = match path.field {
+            Field::State => live.associated.values().chain([&live.created]).max(),
+            _ => live.associated.get(path.key()),
+        };
+        removal.renewed = removal.expired.zip(given).is_some_and(|(end, given)| end < *given);
     }
 }
 

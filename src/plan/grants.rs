@@ -192,6 +192,6 @@ fn strip_in_place_of_deletion(plan: &mut Plan, standing: &Entry) {
         desired: bare.get(path).cloned(),
         source: source.clone(),
         verdict: Verdict::Planned,
-        removal: Removal { expired: removal.expired, ..Removal::default() },
+        removal: Removal { expired: removal.expired, renewed: removal.renewed, ..Removal::default() },
     }));
 }

@@ -39,10 +39,10 @@ pub fn prune(plan: &mut Plan, since: Timestamp, undeclared: usize, now: Timestam
 }
 
 /// Holds all of a revocation if a bad edit may be what left the entry undeclared. `undeclared` is the
-/// cluster's count of such entries. In a small cluster, the sign is that the documents list no entry at all.
-pub fn hold_revocation(plan: &mut Plan, undeclared: usize, is_any_listed: bool) {
+/// cluster's count of such entries. In a small cluster, the sign is that the documents keep none of its entries.
+pub fn hold_revocation(plan: &mut Plan, undeclared: usize, is_any_kept: bool) {
     let sign = match undeclared {
-        2.. if !is_any_listed => "the cluster's documents list no entry at all".into(),
+        2.. if !is_any_kept => "the cluster's documents keep none of its entries".into(),
         ..=MOST_PRUNED => return,
         _ => format!("more than {MOST_PRUNED} entries are undeclared"),
     };

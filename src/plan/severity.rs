@@ -15,8 +15,8 @@ impl Drift {
     /// `principal` is empty for an instance. Correcting a drift does not lower its severity, because
     /// someone still had that access. Only access that began or ended on time is routine.
     fn severity(&self, principal: &str) -> Severity {
-        let Removal { access, revoked, trust, expired } = &self.removal;
-        if (expired.is_some() || self.is_of_grant()) && self.is_done() {
+        let Removal { access, revoked, trust, expired, renewed } = &self.removal;
+        if (expired.is_some() || self.is_of_grant()) && self.is_done() && !renewed {
             return Severity::Low;
         }
         let mut excess = access.clone().unwrap_or_default();

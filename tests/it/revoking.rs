@@ -131,10 +131,29 @@ async fn an_edit_that_drops_more_than_five_entries_revokes_none_until_apply() {
 
 #[tokio::test(start_paused = true)]
 async fn an_edit_that_drops_every_entry_of_a_small_cluster_revokes_none() {
-    let world = revoking(viewers(2));
-    world.edit("clusters/prod/dev", "accessEntries: []").await;
-    assert_eq!(world.writes_in(1800).await, NONE);
-    assert!(message(&world.plan("cluster/prod").await).contains("list no entry at all"));
+    let gone = role_arn("gone");
+    for left in [
+        String::new(),
+        format!("{{principalArn: '{gone}', state: absent}}"),
+        format!("{{principalArn: '{gone}', expires: 2020-01-01T00:00:00Z}}"),
+        format!("{{principalArn: '{}', type: EC2_LINUX}}", role_arn("node")),
+        "{roleName: nobody}".into(),
+    ] {
+        let world = revoking(viewers(4).into_iter().chain([Entry::of_type(&role_arn("node"), "EC2_LINUX")]));
+        world.edit("clusters/prod/dev", &format!("accessEntries: [{left}]")).await;
+        assert_eq!(world.writes_in(1800).await, NONE, "{left}");
+        assert!(message(&world.plan(DEV_ENTRY).await).contains("keep none of its entries"), "{left}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_role_that_is_declared_under_another_path_loses_its_access_when_that_expires() {
+    let world = revoking([Entry::new(&role_arn("team/viewer-0")).with_policy(VIEW, &[])]);
+    let mut document: Value = serde_json::from_str(&listing(&viewers(1))).unwrap();
+    document["accessEntries"][0]["expires"] = json!(START + minutes(20));
+    world.declare("clusters/prod/viewers", &document.to_string());
+    assert_eq!(sweep_for(&world, 20 * 60 - 5).await, NONE);
+    assert_eq!(world.writes_in(15).await, ["DisassociateAccessPolicy viewer-0"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -275,3 +275,53 @@ async fn a_failure_of_iam_is_neither_taken_for_safe_nor_a_reason_to_strip() {
         assert_eq!(world.writes_in(420).await, ["DeleteAccessEntry intruder"], "{effect:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn access_that_someone_gives_again_after_it_expired_is_no_routine_expiry() {
+    let (policy, expires) =
+        (format!("policyArn: {ADMIN}, accessScope: cluster"), "expires: 2025-12-01T00:00:00Z");
+    for (fields, write) in [
+        (format!("{expires}, accessPolicies: [{{{policy}}}]"), "DeleteAccessEntry intruder"),
+        (format!("accessPolicies: [{{{policy}, {expires}}}]"), "DisassociateAccessPolicy intruder"),
+    ] {
+        let world = World::new().guarding("report", [Entry::new(INTRUDER).with_policy(ADMIN, &[])]);
+        world.declare(
+            "clusters/prod/x",
+            &format!("accessEntries: [{{principalArn: '{INTRUDER}', {fields}}}]"),
+        );
+        assert_eq!(sweep_for_an_hour(&world).await, [write]);
+        assert_one_mail(&world, "low", "Access expired at 2025-12-01 00:00:00 UTC.");
+
+        if world.sandbox.entry("prod", INTRUDER).is_none() {
+            world.create_entry(INTRUDER, &[]).await;
+        }
+        world.associate(INTRUDER, ADMIN, &[]).await;
+        assert_eq!(world.writes_in(60).await, [write]);
+        assert_one_mail(&world, "critical", "and someone gave it again after that.");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn beside_a_broken_document_an_entry_that_it_does_not_mention_is_reported_and_not_written() {
+    for (undeclared, in_broken, is_reported) in
+        [("revoke", "", true), ("ignore", "", false), ("report", "undeclared: ignore", false)]
+    {
+        let (mentioned, swept) = (role_arn("mentioned"), role_arn("swept"));
+        let world = World::new().guarding(undeclared, [Entry::new(&mentioned), Entry::new(&swept)]);
+        world.declare(
+            "clusters/prod/x",
+            &format!("{in_broken}\naccessEntries: [{{principalArm: '{mentioned}'}}]"),
+        );
+        world.create_entry(INTRUDER, &[]).await;
+        world.associate(INTRUDER, ADMIN, &[]).await;
+        world.associate(&mentioned, ADMIN, &[]).await;
+        assert_eq!(world.writes_in(60).await, NONE);
+        assert_eq!(sweep_for_an_hour(&world).await, NONE);
+        let of_entries = mails(&world).into_iter().filter(|(_, text)| text.starts_with("cluster/prod/"));
+        let found = Vec::from_iter(of_entries.map(|(severity, text)| {
+            format!("{severity} {}", text.lines().next().unwrap().rsplit('/').next().unwrap())
+        }));
+        let expected = ["critical intruder: drifted", "high swept: drifted"];
+        assert_eq!(found, if is_reported { &expected[..] } else { &[] }, "{undeclared}");
+    }
+}

@@ -21,6 +21,12 @@ impl BrokenDocuments {
         &self.0[0].error
     }
 
+    /// Returns whether one seems to say `undeclared: ignore`, in YAML or in JSON.
+    pub(super) fn ignores_undeclared(&self) -> bool {
+        let letters = |text: &str| String::from_iter(text.chars().filter(char::is_ascii_alphabetic));
+        self.0.iter().any(|broken| letters(&broken.text).contains("undeclaredignore"))
+    }
+
     /// Returns one that might change what `sound`, the declaration without them, says of a principal.
     pub fn related(&self, principal: &str, sound: &ClusterDeclaration) -> Option<&DocumentError> {
         let has_own = sound.listings(principal).any(|entry| entry.layer.rank == Rank::Own);

@@ -188,7 +188,7 @@ impl Documents {
     }
 
     /// Resolves a cluster's declaration from its valid documents, and returns the broken ones beside it. A
-    /// broken one may list any entry, so no entry then counts as undeclared.
+    /// broken one may list any entry, so undeclared entries are then at most reported.
     pub fn cluster_despite_errors(&self, name: &str) -> (ClusterDeclaration, Option<BrokenDocuments>) {
         if let Ok(declaration) = self.cluster(name) {
             return (declaration.unwrap_or_default(), None);
@@ -203,9 +203,17 @@ impl Documents {
             valid.clusters.get_mut(name).map(|own| own.remove(&error.name));
             broken.push(BrokenDocument { error: error.clone(), is_shared, text: text.clone() });
         }
-        let mut declaration = valid.cluster(name).ok().flatten().unwrap_or_default();
-        (declaration.undeclared, declaration.undeclared_origin) = (Undeclared::Ignore, None);
-        (declaration, Some(BrokenDocuments(broken)))
+        let (sound, broken) = (valid.cluster(name).ok().flatten(), BrokenDocuments(broken));
+        let is_watched = match &sound {
+            Some(sound) => sound.undeclared != Undeclared::Ignore,
+            // A broken shared document may not be meant for this cluster at all.
+            None => self.clusters.contains_key(name),
+        };
+        let mut declaration = sound.unwrap_or_default();
+        declaration.undeclared_origin = None;
+        declaration.undeclared =
+            if is_watched && !broken.ignores_undeclared() { Undeclared::Report } else { Undeclared::Ignore };
+        (declaration, Some(broken))
     }
 
     /// The clusters that have documents of their own.

@@ -6,7 +6,7 @@ use super::principals::{Principals, next_iam_try};
 use crate::aws::Failure;
 use crate::declare::grant::Grants;
 use crate::declare::{BrokenDocuments, ClusterDeclaration, DocumentError, Documents};
-use crate::model::{Declaration, Entry, Grant, Mode, Origin, Source, Target, Trust, tags_of};
+use crate::model::{Declaration, Entry, Grant, Mode, Origin, Source, Target, Trust, Undeclared, tags_of};
 use crate::plan::{EntryFacts, Plan, PrincipalCreation, needs_trust};
 use crate::reconcile::context::Context;
 
@@ -63,6 +63,11 @@ impl<'a> Cluster<'a> {
         self.broken.as_ref()?.related(principal, &self.declaration)
     }
 
+    /// Returns what becomes of this principal's entry if no valid document lists it.
+    pub fn undeclared(&self, principal: &str) -> Undeclared {
+        self.related_broken_document(principal).map_or(self.declaration.undeclared, |_| Undeclared::Ignore)
+    }
+
     /// Returns the grants that a principal has now.
     pub fn active_grants(&self, principal: &str) -> impl Iterator<Item = &Grant> {
         let entry = Target::Entry { cluster: self.name.into(), principal: principal.into() };
@@ -72,7 +77,7 @@ impl<'a> Cluster<'a> {
     /// Returns who can assume the entry's role, if its plan depends on that. If IAM gives no answer, the
     /// plan gets a warning, and a wake-up if the fault may pass.
     pub async fn trust(&self, entry: &Entry, declaration: &Declaration, plan: &mut Plan) -> Option<Trust> {
-        if !needs_trust(entry, declaration, self.declaration.undeclared) {
+        if !needs_trust(entry, declaration, self.undeclared(&entry.principal)) {
             return None;
         }
         Some(self.iam.trust(&entry.principal).await.unwrap_or_else(|failure| {
@@ -91,7 +96,7 @@ impl<'a> Cluster<'a> {
         declaration: &'f Declaration,
     ) -> EntryFacts<'f> {
         let (undeclared, creation) =
-            ((self.declaration.undeclared, &self.undeclared_origin), PrincipalCreation::Unknown);
+            ((self.undeclared(principal), &self.undeclared_origin), PrincipalCreation::Unknown);
         EntryFacts {
             principal,
             live,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::cluster::Cluster;
 use crate::aws::Fault;
 use crate::ledger::job::{MAX_HOPS, next_multiple};
-use crate::model::Reason;
+use crate::model::{Reason, Undeclared};
 use crate::plan::{Drift, Verdict};
 use crate::reconcile::check::{Check, Ending};
 use crate::reconcile::context::Context;
@@ -16,19 +16,29 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// A second check follows each end by this much, in case the first dies. By then its lease has run out.
 const SECOND_CHECK: Duration = Duration::from_secs(50);
 
+/// Returns whether an entry is checked beside a broken document: it has an expiry, or is undeclared and
+/// no broken document mentions it.
+pub fn is_checked_despite_errors(cluster: &Cluster<'_>, principal: &str) -> bool {
+    let declaration = cluster.declare(principal, None);
+    declaration.ends().count() > 0
+        || (declaration.presence.is_none() && cluster.undeclared(principal) != Undeclared::Ignore)
+}
+
 /// While one of the cluster's documents is broken, only grants and expiries are written. This drops the
-/// plan's other drifts, and ends the check as invalid if none is left.
+/// plan's other drifts, but for the report of an undeclared entry. It ends the check as invalid if none is left.
 pub fn keep_only_timed(cluster: &Cluster<'_>, check: &mut Check) {
     let Some(broken) = &cluster.broken else { return };
     let plan = &mut check.plan;
     // An entry is made whole or not at all.
     let creates_for_grant = plan.creates_entry() && plan.planned().any(Drift::is_of_grant);
-    plan.drifts.retain(|drift| creates_for_grant || drift.is_timed());
+    let is_unlisted = check.declaration.presence.is_none();
+    let is_report = |drift: &Drift| is_unlisted && drift.removal.access.is_some() && !drift.is_planned();
+    plan.drifts.retain(|drift| creates_for_grant || drift.is_timed() || is_report(drift));
     if plan.drifts.is_empty() {
         check.end_invalid(broken.first());
     } else {
         plan.warnings
-            .push(format!("only grants and expiries are checked while {} is broken", broken.first().name));
+            .push(format!("only grants and expiries are written while {} is broken", broken.first().name));
     }
 }
 

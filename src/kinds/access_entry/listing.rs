@@ -87,9 +87,14 @@ pub async fn list_cluster(
     // A name may also declare live entries that are not for its role, such as that of a role which it has replaced.
     let mut principals = BTreeSet::from_iter(declaration.principals().chain(live.iter().map(String::as_str)));
     principals.retain(|arn| Principal::parse(arn).is_some());
-    // While a document is broken, only grants and expiries are written.
-    principals
-        .retain(|arn| broken.is_none() || declaration.entry(arn, &Tags::new(), false).ends().count() > 0);
+    // While a document is broken, only grants, expiries and undeclared entries are checked.
+    if let Some(broken) = &broken {
+        let reports = declaration.undeclared != Undeclared::Ignore;
+        principals.retain(|arn| {
+            declaration.entry(arn, &Tags::new(), false).ends().count() > 0
+                || (reports && !declaration.lists(arn) && broken.related(arn, &declaration).is_none())
+        });
+    }
     principals.extend(grants.sound.keys().filter_map(Target::principal));
     let (mut listed, unlisted): (Vec<_>, Vec<_>) =
         principals.into_iter().partition(|arn| declaration.lists(arn));

@@ -9,9 +9,10 @@ use super::lease::ClusterLease;
 use super::principals::next_iam_try;
 use crate::aws::Failure;
 use crate::ledger::job::next_multiple;
-use crate::model::{Entry, Field, Reason, Undeclared, is_eks_managed};
+use crate::ledger::keys;
+use crate::model::{Declaration, Entry, Field, Reason, STANDARD, Target, Undeclared, is_eks_managed};
 use crate::plan::{
-    EntryFacts, MOST_PRUNED, Plan, PrincipalCreation, admin_since, declares_admin, grants_admin,
+    EntryFacts, MOST_PRUNED, Plan, PrincipalCreation, Record, admin_since, declares_admin, grants_admin,
     hold_revocation, keep_admin_in_doubt, keep_last_admin, outlasts, plan_entry, prune,
 };
 use crate::reconcile::check::Check;
@@ -33,7 +34,7 @@ pub async fn guard_deletion(
         async || cluster.undeclared_count.get_or_try_init(|| count_undeclared(cluster)).await.copied();
     let revokes = cluster.declaration.undeclared == Undeclared::Revoke;
     if revokes && plan.has_writes() && !cx.options.insist && !record.data.has_begun_revocation() {
-        hold_revocation(plan, count().await?, cluster.declaration.principals().next().is_some());
+        hold_revocation(plan, count().await?, keeps_any_entry(cluster).await?);
     }
     if !cx.hub.has_table() {
         let message =
@@ -47,15 +48,31 @@ pub async fn guard_deletion(
     Ok(())
 }
 
-/// Counts the entries that would be deleted as undeclared, and stops once they exceed the limit.
+/// Returns whether the documents still want any of the live entries, apart from those of nodes.
+async fn keeps_any_entry(cluster: &Cluster<'_>) -> Result<bool, Failure> {
+    let is_kept = |arn: &String| {
+        let Declaration { presence, values, .. } = cluster.declare(arn, None);
+        let declared_type = values.get(&Field::Type.into()).and_then(|it| it.value.as_ref()?.as_text());
+        presence.is_some_and(|presence| presence.at(cluster.cx.now()))
+            && declared_type.is_none_or(|name| name == STANDARD)
+    };
+    Ok(cluster.principals().await?.into_iter().flatten().any(is_kept))
+}
+
+/// Counts the entries that would lose access as undeclared, and stops once they exceed the limit.
 async fn count_undeclared(cluster: &Cluster<'_>) -> Result<usize, Failure> {
-    let mut count = 0;
-    // An entry with an active grant is never deleted.
-    let is_unlisted =
-        |arn: &&String| !cluster.declaration.lists(arn) && cluster.active_grants(arn).count() == 0;
-    for arn in cluster.principals().await?.into_iter().flatten().filter(is_unlisted) {
-        let entry = cluster.cx.aws.entry(cluster.name, arn).await?;
-        count += usize::from(entry.is_some_and(|entry| !is_eks_managed(arn, &entry.state)));
+    let (Cluster { cx, name, .. }, mut count) = (cluster, 0);
+    for arn in cluster.principals().await?.into_iter().flatten().filter(|arn| !cluster.declaration.lists(arn))
+    {
+        let mut entry = cx.aws.entry(name, arn).await?.filter(|entry| !is_eks_managed(arn, &entry.state));
+        // An entry that has nothing but what its grants gave it has nothing to lose.
+        if let Some(live) = entry.as_mut().filter(|_| cluster.active_grants(arn).count() > 0) {
+            let target = Target::Entry { cluster: name.to_string(), principal: arn.clone() };
+            let record = cx.hub.read_one::<Record>(&keys::record(&target)).await?;
+            cx.aws.read_policies(name, live).await?;
+            entry = record.data.granted.standing_entry(live, false);
+        }
+        count += usize::from(entry.is_some());
         if count > MOST_PRUNED {
             break;
         }

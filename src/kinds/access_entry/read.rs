@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::cluster::Cluster;
-use super::expiry::keep_only_timed;
+use super::expiry::{is_checked_despite_errors, keep_only_timed};
 use super::grants::{has_grants, plan_grants, standing_entry};
 use super::lockout::guard_deletion;
 use super::names::{self, hold_in_doubt};
@@ -110,8 +110,7 @@ async fn plan_with_grants(
         // A deletion that goes ahead becomes the removal of the entry's other access, so it is decided first.
         guard_deletion(cluster, check).await?;
         plan_grants(cluster, check, entry.as_ref(), standing.as_ref()).await?;
-    } else if cluster.broken.is_none() || cluster.declare(principal(&check.request), None).ends().count() > 0
-    {
+    } else if cluster.broken.is_none() || is_checked_despite_errors(cluster, principal(&check.request)) {
         plan(cluster, check, entry, false).await?;
         hold_in_doubt(cluster, check, entry.as_ref());
     }
@@ -131,7 +130,7 @@ async fn plan(
     check.declaration = cluster.declare(&arn, entry.as_ref());
     let is_listed = check.declaration.presence.is_some();
     let is_wanted = check.declaration.presence.as_ref().is_some_and(|presence| presence.at(cx.now()));
-    let is_undeclared = !is_listed && all.undeclared != Undeclared::Ignore;
+    let is_undeclared = !is_listed && cluster.undeclared(&arn) != Undeclared::Ignore;
     let is_deletable = is_undeclared
         && all.undeclared.deletes()
         && entry.as_ref().is_some_and(|entry| !is_eks_managed(&arn, &entry.state));
@@ -166,7 +165,10 @@ async fn plan(
     }
     let record = &mut check.record.data;
     let deletable = entry.as_ref().filter(|_| is_deletable);
-    record.time_grace(deletable, cx.now());
+    // A document that is broken for a while neither begins nor restarts a grace period.
+    if cluster.broken.is_none() {
+        record.time_grace(deletable, cx.now());
+    }
     record.drop_old_revocation(entry.as_ref(), is_listed);
     if let Some(entry) = deletable
         && all.undeclared == Undeclared::Revoke
@@ -181,6 +183,8 @@ async fn plan(
 
     let (seeding, replace) = (record.seeding, cx.options.replace);
     let twin_declaration = twin.filter(|_| is_undeclared).map(|twin| cluster.declare(twin, None));
+    let twin_declaration =
+        twin_declaration.filter(|it| it.presence.as_ref().is_some_and(|it| it.at(cx.now())));
     let facts = EntryFacts {
         twin,
         twin_declaration: twin_declaration.as_ref(),
@@ -193,7 +197,8 @@ async fn plan(
     };
     let earlier = std::mem::replace(&mut check.plan, plan_entry(&facts, cx.now()));
     check.plan.warnings.extend(earlier.warnings);
-    earlier.wake.into_iter().for_each(|time| check.plan.wake_at(time));
+    let twin_ends = twin_declaration.iter().flat_map(|it| it.ends()).map(|(_, end)| end);
+    twin_ends.filter(|end| cx.now() < *end).chain(earlier.wake).for_each(|time| check.plan.wake_at(time));
     record.seeding &= !check.plan.drifts.is_empty();
     if check.declaration.is_empty() && check.plan.drifts.is_empty() {
         // The entry passed as a node's or one of EKS's own.

@@ -52,6 +52,8 @@ pub struct Entry {
     pub groups: BTreeSet<String>,
     /// By policy ARN.
     pub policies: BTreeMap<String, Scope>,
+    /// When a call associated each policy. A seeded policy is as old as its entry.
+    pub associated: BTreeMap<String, Timestamp>,
     pub tags: BTreeMap<String, String>,
     pub created: Timestamp,
     pub modified: Timestamp,
@@ -88,6 +90,7 @@ impl Entry {
             username: String::new(),
             groups: BTreeSet::new(),
             policies: BTreeMap::new(),
+            associated: BTreeMap::new(),
             tags: BTreeMap::new(),
             created: LONG_AGO,
             modified: LONG_AGO,

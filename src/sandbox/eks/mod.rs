@@ -144,7 +144,7 @@ fn render_policy(entry: &Entry, arn: &str, scope: &Scope) -> Value {
     };
     json!({
         "policyArn": arn, "accessScope": scope,
-        "associatedAt": epoch(entry.created), "modifiedAt": epoch(entry.modified),
+        "associatedAt": epoch(*entry.associated.get(arn).unwrap_or(&entry.created)), "modifiedAt": epoch(entry.modified),
     })
 }
 
@@ -275,7 +275,7 @@ fn create(account: &mut Account, params: &Value) -> Answer {
 }
 
 /// Associating a policy again replaces its scope. EKS checks neither the spelling of a namespace nor that it exists.
-fn associate(cluster: &str, entry: &mut Entry, params: &Value) -> Answer {
+fn associate(cluster: &str, entry: &mut Entry, params: &Value, now: Timestamp) -> Answer {
     let arn = params.need("policyArn")?;
     if !POLICIES.iter().any(|name| policy_arn(name) == arn) {
         return Err(not_found("The specified policyArn could not be found."));
@@ -293,6 +293,9 @@ fn associate(cluster: &str, entry: &mut Entry, params: &Value) -> Answer {
         "The access scope must be cluster without namespaces, or namespace with at least one."
     );
     let scope = Scope::of(&namespaces);
+    if !entry.policies.contains_key(arn) {
+        entry.associated.insert(arn.to_owned(), now);
+    }
     let policy = render_policy(entry, arn, &scope);
     entry.policies.insert(arn.to_owned(), scope);
     Ok(json!({"clusterName": cluster, "principalArn": entry.principal_arn, "associatedAccessPolicy": policy}))
@@ -308,7 +311,7 @@ fn change(account: &mut Account, action: &str, params: &Value) -> Answer {
             entry.fill_in(cluster, "");
             render_entry(cluster, &entry)
         }
-        "AssociateAccessPolicy" => associate(cluster, &mut entry, params)?,
+        "AssociateAccessPolicy" => associate(cluster, &mut entry, params, account.now)?,
         _ => {
             let removed = entry.policies.remove(params.need("policyArn")?);
             removed

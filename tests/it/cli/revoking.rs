@@ -114,3 +114,31 @@ async fn doctor_does_not_take_an_unread_entry_for_a_declared_one() {
         desk.run("doctor").await.ends(Exit::Error).says(action).hides("every cluster admin is declared");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn doctor_names_an_intruder_beside_a_broken_document_and_vouches_for_no_other_admin() {
+    let desk = Desk::at(World::new().guarding("report", []));
+    desk.declare("clusters/prod/x", "accessEntries: [{principalArm: x}]");
+    let ran = desk.run("doctor").await.ends(Exit::Error);
+    ran.says("not every admin of prod can be checked").hides("every cluster admin is declared");
+    desk.sandbox.add_entry("prod", Entry::new(INTRUDER).with_policy(ADMIN, &[]));
+    desk.run("doctor").await.says(&format!("{INTRUDER} is an admin of prod"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_granted_entry_counts_towards_the_limit_only_if_it_has_standing_access() {
+    for (has_standing_access, revoked) in [(true, 0), (false, 5)] {
+        let viewer = |n: usize| Entry::new(&role_arn(&format!("viewer-{n}"))).with_policy(VIEW, &[]);
+        let entries = (usize::from(!has_standing_access)..6).map(viewer);
+        let desk = Desk::at(World::new().guarding("report", entries));
+        let granted = role_arn("viewer-0");
+        desk.sandbox.add_principal(&granted);
+        let grant =
+            format!("grant cluster/prod/{granted} --policy {EDIT} --scope cluster --for 2h --reason x --yes");
+        desk.run(&grant).await;
+        desk.writes_in(120).await;
+        assert!(desk.sandbox.entry("prod", &granted).unwrap().policies.keys().any(|arn| arn.ends_with(EDIT)));
+        desk.edit("clusters/prod/lock", "undeclared: revoke").await;
+        assert_eq!(actions(&desk.writes_in(120).await), vec!["DisassociateAccessPolicy"; revoked]);
+    }
+}

@@ -343,7 +343,10 @@ fn planning_again_after_the_writes_finds_only_what_was_held() {
         let is_dropped =
             |path: &Path| became_node && matches!(path.field, Field::Username | Field::KubernetesGroups);
         plan.drifts.retain(|drift| !is_dropped(&drift.path));
-        only_held_drifts_remain(&plan, &case.plan(after.as_ref()).0)?;
+        let mut again = case.plan(after.as_ref()).0;
+        // A held deletion shows what the entry grants, which the writes beside it have changed.
+        plan.drifts.iter_mut().chain(&mut again.drifts).for_each(|drift| drift.removal.access = None);
+        only_held_drifts_remain(&plan, &again)?;
 
         if let (Some(before), Some(after)) = (&before, &after) {
             // A new entry cannot be given AWS's own tags.

@@ -17,6 +17,10 @@ pub(super) async fn access(session: &Session, store: &Store) -> Result<Findings,
             );
             findings.push((Grade::Note, message));
         }
+        if let Err(error) = documents.cluster(&name) {
+            let message = format!("not every admin of {name} can be checked while {} is broken", error.name);
+            findings.push((Grade::Unknown, message));
+        }
         findings.extend(of_cluster(session, &name).await.unwrap_or_else(|failure| vec![unknown(&failure)]));
     }
     findings.dedup();
@@ -55,7 +59,7 @@ async fn undeclared_admin(session: &Session, checked: &Checked) -> Result<Option
     if let Some(error) = report.error.as_ref().filter(|_| report.status == Status::Failed) {
         return Ok(Some((Grade::Unknown, render::failure(error))));
     }
-    // The check of the documents reports a broken one.
+    // A broken document has been reported for the whole cluster.
     if declaration.presence.is_some() || report.status == Status::Invalid {
         return Ok(None);
     }
