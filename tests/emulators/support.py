@@ -100,3 +100,18 @@ class Queue:
             if message["MessageId"] not in failed:
                 self.sqs.delete_message(QueueUrl=self.url, ReceiptHandle=message["ReceiptHandle"])
         return [message["Body"] for message in messages if message["MessageId"] in failed]
+
+
+def make_queue(emulator: Emulator, name: str) -> Queue:
+    sqs = emulator.client("sqs")
+    return Queue(sqs, sqs.create_queue(QueueName=name)["QueueUrl"])
+
+
+def make_table(emulator: Emulator) -> str:
+    emulator.client("dynamodb").create_table(
+        TableName="ledger",
+        BillingMode="PAY_PER_REQUEST",
+        AttributeDefinitions=[{"AttributeName": key, "AttributeType": "S"} for key in ("pk", "sk")],
+        KeySchema=[{"AttributeName": "pk", "KeyType": "HASH"}, {"AttributeName": "sk", "KeyType": "RANGE"}],
+    )
+    return "ledger"

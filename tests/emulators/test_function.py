@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 from runtime_api import ACCOUNT, REGION
-from support import SAMPLE_ACTOR, Emulator, Queue, Start, event, wait_for
+from support import SAMPLE_ACTOR, Emulator, Start, event, make_queue, make_table, wait_for
 
 POLICY = "arn:aws:eks::aws:cluster-access-policy/"
 
@@ -23,21 +23,6 @@ def instance(moto: Emulator) -> str:
         TagSpecifications=[{"ResourceType": "instance", "Tags": tags}],
     )
     return str(launched["Instances"][0]["InstanceId"])
-
-
-def make_queue(moto: Emulator, name: str) -> Queue:
-    sqs = moto.client("sqs")
-    return Queue(sqs, sqs.create_queue(QueueName=name)["QueueUrl"])
-
-
-def make_table(moto: Emulator) -> str:
-    moto.client("dynamodb").create_table(
-        TableName="ledger",
-        BillingMode="PAY_PER_REQUEST",
-        AttributeDefinitions=[{"AttributeName": key, "AttributeType": "S"} for key in ("pk", "sk")],
-        KeySchema=[{"AttributeName": "pk", "KeyType": "HASH"}, {"AttributeName": "sk", "KeyType": "RANGE"}],
-    )
-    return "ledger"
 
 
 def describe(moto: Emulator, instance: str) -> Any:

@@ -25,12 +25,12 @@ fn item(who: &str, policy: &str) -> String {
 }
 
 impl Desk {
-    /// The cluster `prod`, whose one document has these items and deletes every other entry.
+    /// The cluster `prod`, whose one document has these items and revokes every other entry.
     fn naming(items: &[String], entries: impl IntoIterator<Item = Entry>) -> Self {
         let desk = Self::at(World::new().with_cluster(entries));
         desk.declare(
             "clusters/prod/team",
-            &format!("undeclared: delete\naccessEntries: [{}]\n", items.join(", ")),
+            &format!("undeclared: revoke\naccessEntries: [{}]\n", items.join(", ")),
         );
         desk.pump.set_schedule(Schedule::Tick, true);
         desk
@@ -114,7 +114,8 @@ async fn a_role_that_only_looks_like_a_permission_sets_is_undeclared_even_while_
     let desk = Desk::naming(&[item("permissionSet: Ops", EDIT)], entries);
     desk.run("plan cluster/prod").await.says("the account has no role for the permission set Ops");
     desk.sandbox.inject(Fault::new(Effect::Deny).on("iam:ListRoles"));
-    assert_eq!(actions(&desk.sweep_and_wait().await), ["DeleteAccessEntry"; 3]);
+    desk.sweep_and_wait().await;
+    assert_eq!(desk.access(), access([]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -351,7 +352,7 @@ async fn a_name_and_an_arn_for_one_role_are_layered_as_two_listings_of_it() {
 async fn push_stores_a_name_before_it_takes_out_the_arn_that_the_name_replaces() {
     let ops = sso("Ops", OLD);
     let desk = Desk::naming(&[item(&format!("principalArn: '{ops}'"), VIEW)], [holding(&ops, VIEW)]);
-    desk.write("clusters/prod/team.yaml", "undeclared: delete\naccessEntries: []\n");
+    desk.write("clusters/prod/team.yaml", "undeclared: revoke\naccessEntries: []\n");
     desk.write("clusters/prod/zoo.yaml", format!("accessEntries: [{}]\n", item("permissionSet: Ops", VIEW)));
     desk.run("push DIR --yes").await.ends(Exit::Well);
     let stored =
@@ -399,6 +400,27 @@ async fn targets_take_names() {
         .says("principal-missing");
     desk.make_anew("Ops");
     desk.run("history cluster/prod/Ops").await.ends(Exit::Well).says(&ops).hides(&deployer);
+}
+
+#[tokio::test(start_paused = true)]
+async fn grant_and_revoke_take_names_and_a_grant_ends_even_while_iam_fails() {
+    let (ops, oncall) = (sso("Ops", OLD), role_arn("team/oncall"));
+    let desk = Desk::naming(&[item("permissionSet: Ops", VIEW)], [holding(&ops, VIEW)]);
+    desk.sandbox.add_principal(&oncall);
+    for name in ["Ops", "oncall"] {
+        let line =
+            format!("grant cluster/prod/{name} --policy {EDIT} --scope cluster --for 5m --reason test --yes");
+        desk.run(&line).await.ends(Exit::Well);
+    }
+    let both = format!("{EDIT} {VIEW}");
+    desk.pump.run_for(minutes(2)).await;
+    assert_eq!(desk.access(), access([(&ops, &both), (&oncall, EDIT)]));
+    desk.run("revoke cluster/prod/oncall --yes").await.ends(Exit::Well);
+    assert_eq!(desk.access(), access([(&ops, &both)]));
+
+    desk.sandbox.inject(Fault::new(Effect::Deny).on("iam:*"));
+    desk.pump.run_for(minutes(4)).await;
+    assert_eq!(desk.access(), access([(&ops, VIEW)]));
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,6 +10,7 @@ use undrift::sandbox::{
     Check, Cluster, Effect, Entry, Fault, Health, NoCapacity, Schedule, policy_arn, role_arn,
 };
 
+use super::commands::Caller;
 use super::documents::Document;
 use super::facts::{CLUSTER, Facts, Resource, members, namespaces, survey, value};
 use super::oracle::Pause;
@@ -31,6 +32,10 @@ pub enum Action {
     Pause(String, Duration),
     Resume(String),
     Sweep,
+    /// `undrift grant`, for this long.
+    Grant(Resource, Facts, Duration, Caller),
+    /// `undrift revoke`.
+    Revoke(Resource, Caller),
     Capacity(&'static str, Option<NoCapacity>),
     /// Whether the instances fail their status checks, from their next start on, when they run as this type.
     Impair(&'static str, bool),
@@ -40,6 +45,11 @@ pub enum Action {
 
 pub fn wait(seconds: u64) -> Action {
     Action::Wait(Duration::from_secs(seconds))
+}
+
+/// Someone makes an entry for the role, and gives it this policy on the whole cluster.
+pub fn intrude(resource: &Resource, policy: &str) -> Vec<Action> {
+    vec![set(resource, "state", Some("present")), set(resource, policy, Some("cluster"))]
 }
 
 pub fn edit(place: &str, document: Document) -> Action {
@@ -109,6 +119,10 @@ impl Simulation {
                     self.oracle().resume_restarts(sandbox.now());
                 }
             }
+            Action::Grant(resource, access, length, caller) => {
+                self.command(resource, Some((access.clone(), *length)), *caller).await
+            }
+            Action::Revoke(resource, caller) => self.command(resource, None, *caller).await,
             Action::Sweep => self.world.pump.fire(Schedule::Sweep),
             Action::Capacity(name, lack) => sandbox.set_conditions(|conditions| {
                 conditions.no_capacity.remove(*name);
@@ -139,7 +153,7 @@ impl Simulation {
     }
 
     fn end_pauses(&self, is_meant: impl Fn(&str) -> bool) {
-        self.oracle().pauses.retain(|pause| !is_meant(&pause.target));
+        self.oracle().end_pauses(is_meant, self.world.sandbox.now());
     }
 
     async fn store(&self, place: &str, document: Option<&Document>) {

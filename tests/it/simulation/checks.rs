@@ -5,11 +5,12 @@
 use jiff::Timestamp;
 use undrift::sandbox::START;
 
-use super::actions::Action;
+use super::actions::{Action, intrude, wait};
+use super::commands::Caller;
 use super::documents::{Document, Leave, TEAMS, places};
-use super::facts::{EDIT, VIEW, facts, instance};
+use super::facts::{ADMIN, EDIT, VIEW, entry, facts, instance};
 use super::oracle::{Pause, Rule};
-use super::run::{Simulation, minutes};
+use super::run::{INTRUDER, Simulation, minutes};
 
 /// The rule that a sweep breaks where `stored` is in SSM and the oracle believes in `told`.
 async fn broken_rule(simulation: Simulation, place: &str, stored: &Document, told: Document) -> Option<Rule> {
@@ -76,4 +77,37 @@ async fn the_oracle_notices_a_prune_without_grace() {
     stored.entries.get_mut("dev").unwrap().absent = true;
     let told = Document { prune: true, ..Document::default() };
     assert_eq!(broken_rule(simulation, TEAMS[0], &stored, told).await, Some(Rule::EarlyPrune));
+}
+
+/// The rule that is broken where `dev` is granted admin for ten minutes, and the oracle believes in `told` minutes.
+async fn with_a_grant_believed_to_last(told: u64) -> Option<Rule> {
+    let simulation = Simulation::new(1, &[], 0);
+    simulation.add_entry("dev", &[VIEW]);
+    let grant = Action::Grant(entry("dev"), facts([(ADMIN, "cluster")]), minutes(10), Caller::Writer);
+    simulation.play(&[grant]).await.unwrap();
+    for grant in simulation.oracle().access.grants.values_mut() {
+        (grant.lasts_until, grant.is_over_by) =
+            (grant.from + minutes(told) - minutes(1) / 30, grant.from + minutes(told));
+    }
+    simulation.pass(minutes(15)).await.err().map(|breach| breach.rule)
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_oracle_notices_a_grant_that_ends_late_or_early() {
+    assert_eq!(with_a_grant_believed_to_last(10).await, None);
+    assert_eq!(with_a_grant_believed_to_last(8).await, Some(Rule::GrantOutlived));
+    assert_eq!(with_a_grant_believed_to_last(11).await, Some(Rule::GrantNotInForce));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_oracle_notices_an_intruder_that_keeps_its_access() {
+    for (revoke, broken) in [(true, None), (false, Some(Rule::IntruderKept))] {
+        let simulation = Simulation::new(1, &[], 0);
+        let listed = Document::of_entries([("creator", facts([(ADMIN, "cluster")]))]);
+        let told = Document { prune: true, revoke: true, ..listed };
+        simulation.world.declare(TEAMS[0], &Document { revoke, ..told.clone() }.text(TEAMS[0]));
+        simulation.oracle().declare(TEAMS[0], Some(told), Timestamp::MIN);
+        let actions = [intrude(&entry(INTRUDER), ADMIN), vec![wait(120)]].concat();
+        assert_eq!(simulation.play(&actions).await.err().map(|breach| breach.rule), broken);
+    }
 }

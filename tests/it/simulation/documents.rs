@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use undrift::sandbox::role_arn;
 
-use super::facts::{Facts, Resource, members, value};
+use super::facts::{Facts, Resource, is_access, members, value};
 
 pub const SHARED: &str = "shared/fleet";
 /// No role is ever listed in both, and only the first says what becomes of undeclared entries.
@@ -23,6 +23,8 @@ pub struct Document {
     /// By role.
     pub entries: BTreeMap<String, Listing>,
     pub prune: bool,
+    /// With `prune`, it says `undeclared: revoke` in place of `delete`.
+    pub revoke: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -114,7 +116,7 @@ impl Document {
         state("instance", !TEAMS.contains(&place), instance);
         state("restart", self.restart.is_some(), restart);
         state("ownership", self.exact_tags, json!({"tags": "exact"}));
-        state("undeclared", self.prune, json!("delete"));
+        state("undeclared", self.prune, json!(if self.revoke { "revoke" } else { "delete" }));
         state("misspelt", self.broken, json!(true));
         // SSM refuses two braces in a row.
         serde_json::to_string_pretty(&text).unwrap()
@@ -143,6 +145,10 @@ pub struct Wish {
     pub leave: Leave,
     /// It is to go because no document lists it.
     pub stray: bool,
+    /// As a stray, it loses its access at once.
+    pub revokes: bool,
+    /// A document says `state: absent`, which no grant overrides.
+    pub is_forbidden: bool,
     /// What may be written though it is not compared.
     pub initial: Facts,
     values: BTreeMap<String, Want>,
@@ -168,7 +174,7 @@ impl Wish {
             && wish.values.is_empty()
             && role != "node"
         {
-            wish.stray = true;
+            (wish.stray, wish.revokes) = (true, first.revoke);
             wish.want(first, "state", None);
         }
         wish
@@ -191,6 +197,7 @@ impl Wish {
     }
 
     fn add_listing(&mut self, document: &Document, listing: &Listing, time: Timestamp) {
+        self.is_forbidden = listing.absent;
         if listing.absent || listing.expires.is_some_and(|expires| expires <= time) {
             return self.want(document, "state", None);
         }
@@ -219,7 +226,9 @@ impl Wish {
     pub fn allows(&self, path: &str, written: Option<&str>) -> bool {
         let is_wanted =
             self.wants(path).is_some_and(|want| want.enforced && want.value.as_deref() == written);
-        !self.broken && (is_wanted || (written.is_some() && value(&self.initial, path) == written))
+        let is_revoked = self.revokes && written.is_none() && is_access(path) && self.allows("state", None);
+        !self.broken
+            && (is_wanted || is_revoked || (written.is_some() && value(&self.initial, path) == written))
     }
 
     /// The values that it gives.

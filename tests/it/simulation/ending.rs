@@ -29,6 +29,7 @@ impl Simulation {
         let (sandbox, pump) = (&self.world.sandbox, &self.world.pump);
         let lag = self.oracle().lag;
         sandbox.clear_faults();
+        self.oracle().access.end_trouble(sandbox.now());
         self.lag(lag, false);
         self.remark(|| "the faults stop".into());
 
@@ -62,9 +63,15 @@ impl Simulation {
             let oracle = self.oracle();
             let mut expiries =
                 oracle.documents().flat_map(|it| it.entries.values()).filter_map(|it| it.expires);
-            expiries.any(is_ahead) || oracle.pauses.iter().any(|pause| is_ahead(pause.until))
+            expiries.any(is_ahead)
+                || oracle.access.grants.values().any(|grant| is_ahead(grant.is_over_by))
+                || oracle.pauses.iter().any(|pause| is_ahead(pause.until))
         };
-        ensure!(!has_more_to_come, NotConverged, "an expiry or the end of a pause is still ahead");
+        ensure!(
+            !has_more_to_come,
+            NotConverged,
+            "an expiry, or the end of a grant or a pause, is still ahead"
+        );
 
         let differences = self.differences();
         let unexcused = Vec::from_iter(differences.iter().filter(|it| it.excuses.is_empty()));
@@ -131,6 +138,7 @@ impl Simulation {
         let excuses = [
             ("invalid", wish.broken),
             ("report-mode", !want.enforced),
+            ("limit", wish.revokes && oracle.documents().all(|document| document.entries.is_empty())),
             ("needs-stop", needs_restart && has_no_leave),
             ("unsupported", may_restart && value(facts, "disableApiStop") == Some("true")),
             ("unsupported", may_restart && is_impaired()),

@@ -121,6 +121,10 @@ pub fn level(facts: &Facts, namespace: &str) -> usize {
         .map_or(0, |at| at + 1)
 }
 
+pub fn is_access(path: &str) -> bool {
+    path == "username" || path.starts_with("accessPolicies.") || path.starts_with("kubernetesGroups.")
+}
+
 pub fn is_admin(facts: &Facts) -> bool {
     value(facts, ADMIN) == Some("cluster")
 }

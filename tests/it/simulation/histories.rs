@@ -1,16 +1,18 @@
 //! Random histories. A seed decides the stack, the weather and all that is done to the account.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
 use undrift::sandbox::{Effect, NoCapacity, START, Schedule};
 
-use super::actions::{Action, set};
+use super::actions::{Action, intrude, set};
+use super::commands::Caller;
 use super::documents::{Document, Leave, Listing, SHARED, TEAMS, places};
 use super::facts::{ADMIN, CLUSTER, EDIT, Facts, Resource, VIEW, entry, instance};
 use super::oracle::Verdict;
-use super::run::{GROUPS, PROFILES, ROLES, Simulation, minutes, simulate};
+use super::run::{GROUPS, INTRUDER, PROFILES, ROLES, Simulation, minutes, simulate};
 use super::seeds::for_each_seed;
 
 const TYPES: [&str; 3] = ["t3.micro", "t3.small", "m6i.large"];
@@ -53,6 +55,10 @@ struct Author {
     has_sweeps: bool,
     /// Most edits of instances then call for a restart.
     has_restarts: bool,
+    /// The history then also has intruders, `undeclared: revoke`, grants and early revokes.
+    has_grants: bool,
+    /// The entries that have had a grant.
+    granted: Vec<Resource>,
 }
 
 impl Author {
@@ -149,6 +155,7 @@ impl Author {
             Resource::Entry(role) => {
                 self.revise_listing(&mut document, role);
                 document.prune ^= place == TEAMS[0] && self.one_in(3);
+                document.revoke = self.has_grants && !self.one_in(6);
                 ["kubernetesGroups.oncall", "tags.Team"]
             }
         };
@@ -177,6 +184,61 @@ impl Author {
             (Resource::Entry(_), 7) if self.has_sweeps => vec![Action::RecreateCluster],
             _ => vec![change],
         }
+    }
+
+    fn guest(&mut self) -> Resource {
+        if self.one_in(3) { entry(INTRUDER) } else { self.resource() }
+    }
+
+    fn caller(&mut self) -> Caller {
+        let killed = Caller::Killed(self.seconds(2));
+        self.pick(&[Caller::Writer, Caller::Writer, Caller::Writer, Caller::Granter, Caller::Granter, killed])
+    }
+
+    fn grant(&mut self) -> Action {
+        // Grants to one principal overlap.
+        let again = self.granted.last().cloned().filter(|_| self.one_in(3));
+        let (resource, mut access) = (again.unwrap_or_else(|| self.guest()), Facts::new());
+        let kind = self.rng.u32(..5);
+        if kind > 0 {
+            access.insert(self.pick(&[ADMIN, ADMIN, EDIT, VIEW]).into(), self.pick(&SCOPES).into());
+        }
+        if kind < 2 {
+            access.insert(
+                self.pick(&["kubernetesGroups.dev", "kubernetesGroups.oncall"]).into(),
+                String::new(),
+            );
+        }
+        self.granted.push(resource.clone());
+        // The longer ones wait in the table, and not as delayed messages.
+        let longest = self.pick(&[30, 200, 1200]);
+        Action::Grant(resource, access, Duration::from_secs(60 + self.rng.u64(..longest)), self.caller())
+    }
+
+    fn revoke(&mut self) -> Action {
+        if self.granted.is_empty() {
+            return self.grant();
+        }
+        Action::Revoke(self.pick(&self.granted.clone()), self.caller())
+    }
+
+    fn intrude(&mut self) -> Vec<Action> {
+        let resource = self.guest();
+        let mut actions = intrude(&resource, self.pick(&[ADMIN, ADMIN, EDIT]));
+        if self.one_in(2) {
+            let (path, value) = self.assignment(&resource);
+            actions.extend([Action::Wait(self.seconds(40)), set(&resource, &path, Some(value))]);
+        }
+        actions
+    }
+
+    /// A first document that keeps an admin, and most often revokes all that is undeclared.
+    fn lock_cluster(&mut self) -> Action {
+        let mut document =
+            Document::of_entries([(ROLES[0], Facts::from([(ADMIN.into(), "cluster".into())]))]);
+        (document.prune, document.revoke) = (!self.one_in(4), true);
+        self.documents.insert(TEAMS[0].into(), document.clone());
+        Action::Edit(TEAMS[0].into(), Some(document))
     }
 
     fn brake(&mut self) -> Action {
@@ -217,6 +279,10 @@ impl Author {
             self.pick(&[0, 0, 2]),
             self.has_sweeps.into(),
         ];
+        let weights = match self.has_grants {
+            true => [&[4, 3], &weights[2..], &[8, 3, 5]].concat(),
+            false => weights.into(),
+        };
         let kinds = Vec::from_iter((0..).zip(weights).flat_map(|(kind, weight)| vec![kind; weight]));
         let gaps = self.pick(&[[1, 1, 8, 20], [1, 8, 20, 40], [1, 10, 40, 120], [1, 30, 90, 400]]);
         let mut actions = Vec::new();
@@ -230,7 +296,10 @@ impl Author {
                     let lack = self.pick(&[Some(NoCapacity::Refuse), Some(NoCapacity::FallBack), None]);
                     actions.push(Action::Capacity(self.pick(&TYPES), lack));
                 }
-                _ => actions.push(Action::Sweep),
+                5 => actions.push(Action::Sweep),
+                6 => actions.push(self.grant()),
+                7 => actions.push(self.revoke()),
+                _ => actions.extend(self.intrude()),
             }
             // Races are narrow, and lie just after the function's own writes.
             if self.one_in(4) {
@@ -252,9 +321,10 @@ impl Author {
 }
 
 /// Plays the seed's history to its end.
-async fn play(seed: u64) -> (Simulation, Verdict) {
+async fn play(seed: u64, has_grants: bool) -> (Simulation, Verdict) {
     let mut rng = Rng::with_seed(seed);
     let (instances, roles) = rng.choice([(1, 0), (2, 0), (3, 0), (0, 2), (0, 3), (0, 4), (2, 3)]).unwrap();
+    let (instances, roles) = if has_grants { (0, roles.max(3)) } else { (instances, roles) };
     let resources =
         (1..=instances).map(instance).chain(ROLES[..roles].iter().map(|role| entry(role))).collect();
     let (has_sweeps, has_restarts) = (rng.u32(..3) == 0, rng.bool());
@@ -265,6 +335,8 @@ async fn play(seed: u64) -> (Simulation, Verdict) {
         elapsed: Duration::ZERO,
         has_sweeps,
         has_restarts,
+        has_grants,
+        granted: Vec::new(),
     };
 
     let limit = if has_sweeps { author.pick(&["1", "100"]) } else { "100" };
@@ -283,10 +355,17 @@ async fn play(seed: u64) -> (Simulation, Verdict) {
         conditions.event_repeats = author.pick(&[0.0, 0.3]);
         conditions.event_delays = author.pick(&[0.0, 0.4]);
         conditions.longest_event_delay = Duration::from_secs(author.pick(&[2, 30, 300]));
+        // Deadlines apply only while events arrive on time.
+        if has_grants && !author.one_in(3) {
+            (conditions.event_loss, conditions.event_delays) = (0.0, 0.0);
+        }
+        let is_unreliable = conditions.event_loss + conditions.event_delays > 0.0;
+        simulation.oracle().access.event_delay = is_unreliable.then_some(conditions.longest_event_delay);
     });
     simulation.remark(|| format!("{parameters:?}, sweeps {has_sweeps}, lag {:?}", simulation.oracle().lag));
 
-    let opening = Vec::from_iter((0..author.rng.u32(2..6)).map(|_| author.edit()));
+    let mut opening = Vec::from_iter(has_grants.then(|| author.lock_cluster()));
+    opening.extend((0..author.rng.u32(2..6)).map(|_| author.edit()));
     let mut actions = [opening, author.history()].concat();
     if instances > 0 && author.one_in(2) {
         let (name, at) = (author.pick(&TYPES), author.rng.usize(..actions.len()));
@@ -303,12 +382,28 @@ async fn play(seed: u64) -> (Simulation, Verdict) {
 
 #[test]
 fn random_histories_keep_every_promise() {
-    for_each_seed(0..6, |seed| simulate(async { play(seed).await.1 }));
+    for_each_seed(0..6, |seed| simulate(async { play(seed, false).await.1 }));
+}
+
+#[test]
+fn random_intruders_and_grants_keep_every_promise() {
+    let ended = Cell::new([0, 0]);
+    for_each_seed(0..6, |seed| {
+        let (seen, verdict) = simulate(async {
+            let (simulation, verdict) = play(seed, true).await;
+            (simulation.oracle().access.ended, verdict)
+        });
+        ended.set([0, 1].map(|kind| ended.get()[kind] + seen[kind]));
+        verdict
+    });
+    let [granted, intruded] = ended.get();
+    println!("undrift took away {granted} granted values, and {intruded} of intruders");
+    assert!(granted > 0 && intruded > 0 || std::env::var_os("UNDRIFT_SEED").is_some());
 }
 
 #[test]
 fn a_seed_replays_call_for_call() {
-    let calls = |seed| simulate(async { play(seed).await.0.take_calls() });
+    let calls = |seed| simulate(async { play(seed, false).await.0.take_calls() });
     let first = calls(1);
     assert!(first.iter().any(|(_, call)| call.contains("Failed(")), "the history has no fault in it");
     assert!(first == calls(1), "it took another course");

@@ -2,8 +2,10 @@
 //!
 //! docs/promises.md says how to replay a seed and how to run fresh ones.
 
+mod access;
 mod actions;
 mod checks;
+mod commands;
 mod crashes;
 mod documents;
 mod ending;

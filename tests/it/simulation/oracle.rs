@@ -10,15 +10,18 @@ use jiff::Timestamp;
 use serde_json::Value;
 use undrift::sandbox::{Call, Health, Outcome, Sandbox};
 
+use super::access::{Access, Change, Command};
 use super::documents::{Document, Wish, places};
 use super::facts::{
-    CLUSTER, Facts, NAMESPACES, NEEDING_STOP, Resource, is_admin, level, members, survey, value,
+    ADMIN, CLUSTER, Facts, NAMESPACES, NEEDING_STOP, Resource, is_admin, level, members, survey, value,
 };
 use super::reports::{INVOCATION, Reports, Written};
 
 const GRACE: Duration = Duration::from_secs(600);
 /// Five minutes, from a launch time that EC2 gives to the second.
 const BOOTSTRAP: Duration = Duration::from_secs(299);
+/// No event names a last admin when another admin appears, so it is checked again within this time.
+const LAST_ADMIN_POLL: Duration = Duration::from_secs(30 * 60);
 const PROTECTIONS: [(&str, &str); 3] = [
     ("disableApiTermination", "true"),
     ("disableApiStop", "true"),
@@ -52,6 +55,9 @@ pub enum Rule {
     NotConverged,
     WritesGoOn,
     LimitPassed,
+    GrantOutlived,
+    GrantNotInForce,
+    IntruderKept,
     Unreported,
 }
 
@@ -128,6 +134,7 @@ pub struct Oracle {
     /// The function's writes to EC2 and EKS, those that failed too.
     pub writes: Vec<Call>,
     pub calls: usize,
+    pub access: Access,
     pub reports: Reports,
     /// Whether a restart by the function has failed: at its start, at its status checks, or by a termination.
     pub has_failed_to_start: bool,
@@ -137,6 +144,8 @@ pub struct Oracle {
     invocations: BTreeMap<u64, Invocation>,
     /// The latest write to the cluster: its position among the calls, and its invocation.
     cluster_writes: Vec<(usize, u64)>,
+    /// How many commands have begun. Each is checked as an invocation, numbered down from the highest number.
+    commands: u64,
     halted: Option<Timestamp>,
     resumed: Option<Timestamp>,
 }
@@ -160,6 +169,12 @@ struct Write<'a> {
     since: Timestamp,
 }
 
+impl<'a> Write<'a> {
+    fn change(&self, wishes: &'a [Wish]) -> Change<'a> {
+        Change { resource: self.resource, before: self.before, after: self.after, wishes, since: self.since }
+    }
+}
+
 impl Oracle {
     pub fn note(&mut self, verdict: Verdict) {
         self.breach = self.breach.take().or(verdict.err());
@@ -172,6 +187,61 @@ impl Oracle {
     pub fn resume_restarts(&mut self, now: Timestamp) {
         (self.halted, self.resumed) = (None, Some(now));
         self.lives.values_mut().for_each(|life| life.tried.clear());
+    }
+
+    pub fn end_pauses(&mut self, is_meant: impl Fn(&str) -> bool, now: Timestamp) {
+        for pause in self.pauses.extract_if(.., |pause| is_meant(&pause.target)) {
+            let paused = self.lives.keys().filter(|it| it.target().starts_with(&pause.target));
+            paused.for_each(|resource| self.access.excuse(resource, pause.until.min(now)));
+        }
+    }
+
+    pub fn begin_command(&mut self, command: Command) {
+        (self.access.command, self.commands) = (Some(command), self.commands + 1);
+    }
+
+    pub fn end_command(&mut self, has_succeeded: bool, now: Timestamp) {
+        let Command { resource, began, .. } = self.access.command.clone().unwrap();
+        if has_succeeded {
+            let is_disturbed = self.is_disturbed(&resource, began - self.lag, now);
+            let live = self.lives.get(&resource).map(|life| life.facts.latest().clone()).unwrap_or_default();
+            let verdict = self.access.confirm(&live, now, self.lag, is_disturbed);
+            self.note(verdict);
+        }
+        self.access.command = None;
+    }
+
+    /// Whether someone else changed the entry or its documents in that time.
+    fn is_disturbed(&self, resource: &Resource, from: Timestamp, to: Timestamp) -> bool {
+        self.lives.get(resource).is_some_and(|life| life.tampered >= Some(from))
+            || places(resource).iter().any(|place| self.versions(place, from, to).len() > 1)
+    }
+
+    /// Checks that no granted or undeclared access has stayed for too long.
+    pub fn check_deadlines(&mut self, now: Timestamp) {
+        let wish = |oracle: &Self, resource: &Resource| oracle.wishes(resource, now, now).pop().unwrap();
+        for resource in self.access.watched() {
+            let (live, own) = (self.lives[&resource].facts.latest().clone(), wish(self, &resource));
+            let stays_admin = |other: &Resource, life: &Life| {
+                let wish = wish(self, other);
+                let is_to_go = wish.wants("state").is_some_and(|it| it.value.is_none())
+                    || wish.wants(ADMIN).is_some_and(|it| it.value.as_deref() != Some("cluster"));
+                is_admin(&self.access.standing(other, life.facts.latest())) && !is_to_go
+            };
+            let has_successor =
+                self.lives.iter().any(|(other, life)| *other != resource && stays_admin(other, life));
+            if is_admin(&live) && !has_successor {
+                self.access.excuse(&resource, now + LAST_ADMIN_POLL);
+            }
+            let lists_it = |document: &&Document| document.entries.contains_key(resource.name());
+            if self.documents().filter(lists_it).any(|document| document.report || document.broken) {
+                self.access.excuse(&resource, now);
+            }
+            let pauses = self.pauses.iter().filter(|pause| resource.target().starts_with(&pause.target));
+            let paused_until = pauses.map(|pause| pause.until).max().unwrap_or_default();
+            let verdict = self.access.check_ended((&resource, &live, &own), paused_until, now, self.lag);
+            self.note(verdict);
+        }
     }
 
     pub fn stops(&self, resource: &Resource) -> usize {
@@ -198,7 +268,11 @@ impl Oracle {
     }
 
     pub fn after_call(&mut self, sandbox: &Sandbox, call: &Call) {
-        let verdict = self.follow(sandbox, call);
+        self.check_deadlines(call.time);
+        self.access.follow_call(call);
+        let of_command = (self.access.command.is_some() && call.invocation.is_none())
+            .then(|| Call { invocation: Some(u64::MAX - self.commands), ..call.clone() });
+        let verdict = self.follow(sandbox, of_command.as_ref().unwrap_or(call));
         self.note(
             verdict
                 .map_err(|it| Breach { detail: format!("{}\n  at {} {call}", it.detail, call.time), ..it }),
@@ -314,8 +388,19 @@ impl Oracle {
             if let Some((call, began)) = call.zip(began) {
                 let (resource, before, after) = (&resource, &before, &after);
                 let write = Write { call, resource, before, after, began, since: began - self.lag };
-                self.expect_report(&write);
+                if call.by_function() {
+                    self.expect_report(&write);
+                }
                 verdict = verdict.and(self.check(sandbox, &write));
+            }
+            if matches!(resource, Resource::Entry(_)) {
+                let since = began.unwrap_or(now) - self.lag;
+                let wishes = &self.wishes(&resource, since, now);
+                let change = Change { resource: &resource, before: &before, after: &after, wishes, since };
+                // An entry that a test seeds comes with no event, so nothing is due at once.
+                if call.is_some() || after.is_empty() {
+                    self.access.follow_change(&change, began.is_some(), now);
+                }
             }
             let life = self.lives.get_mut(&resource).unwrap();
             let is_up = |facts| matches!(value(facts, "power"), Some("running" | "pending"));
@@ -389,6 +474,7 @@ impl Oracle {
         }
         if matches!(resource, Resource::Entry(_)) {
             self.check_access(write, &wishes)?;
+            self.access.check_kept(&write.change(&wishes), call.time)?;
             self.check_prune(write, &wishes)?;
         }
         Ok(())
@@ -408,7 +494,9 @@ impl Oracle {
         // AWS takes these only as whole sets, so what a lagging read showed is written with the rest.
         let is_whole = call.action == "UpdateAccessEntry" || path.starts_with("securityGroups");
         let is_carried = is_whole && had(since, path, written);
-        let is_allowed = is_carried || wishes.iter().any(|wish| wish.allows(path, written));
+        let is_allowed = is_carried
+            || self.is_for_grant(write, wishes, path)
+            || wishes.iter().any(|wish| wish.allows(path, written));
         ensure!(is_allowed, UndeclaredWrite, "{resource:?}: nothing asked for {path} = {written:?}");
         self.check_brakes(write, written.is_some_and(|written| PROTECTIONS.contains(&(path, written))))?;
 
@@ -417,6 +505,13 @@ impl Oracle {
             life.tried.insert(path.into(), written.map(Into::into));
         }
         Ok(())
+    }
+
+    fn is_for_grant(&self, write: &Write<'_>, wishes: &[Wish], path: &str) -> bool {
+        self.access.first_grant(write.resource).is_some_and(|first| {
+            let is_disturbed = self.is_disturbed(write.resource, first - self.lag, write.call.time);
+            self.access.allows(&write.change(wishes), path, is_disturbed)
+        })
     }
 
     fn check_brakes(&self, write: &Write<'_>, is_protection: bool) -> Verdict {
@@ -496,15 +591,16 @@ impl Oracle {
         let is_known = |life: &Life| life.tampered < Some(since);
         if is_known(&self.lives[resource]) {
             let declared = Vec::from_iter(wishes.iter().filter(|wish| !wish.broken).map(Wish::facts));
+            let standing = &self.access.standing(resource, before);
             for namespace in NAMESPACES {
-                let due = declared.iter().chain([before]).map(|it| level(it, namespace)).min().unwrap();
+                let due = declared.iter().chain([standing]).map(|it| level(it, namespace)).min().unwrap();
                 ensure!(
                     level(after, namespace) >= due,
                     LostAccess,
                     "{resource:?} lost access to {namespace}"
                 );
             }
-            for (group, _) in members(before, "kubernetesGroups") {
+            for (group, _) in members(standing, "kubernetesGroups") {
                 let has = |facts: &Facts| facts.contains_key(&format!("kubernetesGroups.{group}"));
                 ensure!(has(after) || !declared.iter().all(has), LostAccess, "{resource:?} lost {group}");
             }
@@ -522,22 +618,21 @@ impl Oracle {
         Ok(())
     }
 
-    /// This very entry, and these very documents, were there ten minutes ago.
+    /// This very entry was there, and was undeclared, ten minutes ago or earlier.
     fn check_prune(&self, write: &Write<'_>, wishes: &[Wish]) -> Verdict {
         let Write { call, resource, after, since, .. } = *write;
         if !after.is_empty() || wishes.iter().any(|wish| !wish.stray && wish.allows("state", None)) {
             return Ok(());
         }
+        if self.access.is_granted(resource, "state") {
+            return Ok(());
+        }
         let (facts, then) = (&self.lives[resource].facts, call.time - GRACE);
-        let is_old = facts
-            .between(since, call.time)
-            .filter_map(|it| it.get("arn"))
-            .any(|arn| facts.between(Timestamp::MIN, then).any(|earlier| earlier.get("arn") == Some(arn)));
-        let are_old = places(resource).iter().all(|place| {
-            let earlier = self.versions(place, Timestamp::MIN, then);
-            self.versions(place, since, call.time).iter().any(|version| earlier.contains(version))
+        let is_old = facts.between(since, call.time).filter_map(|it| it.get("arn")).any(|arn| {
+            let created = facts.0.iter().find(|(_, earlier)| earlier.get("arn") == Some(arn)).unwrap().0;
+            created <= then && self.wishes(resource, created - self.lag, then).iter().any(|wish| wish.stray)
         });
-        ensure!(is_old && are_old, EarlyPrune, "{resource:?} has not been undeclared for ten minutes");
+        ensure!(is_old, EarlyPrune, "{resource:?} has not been undeclared for ten minutes");
         Ok(())
     }
 }

@@ -18,6 +18,8 @@ use super::oracle::{Breach, Oracle, Rule, Verdict, ensure};
 use crate::world::World;
 
 pub const ROLES: [&str; 4] = ["creator", "ops", "dev", "ci"];
+/// No document ever lists this role.
+pub const INTRUDER: &str = "intruder";
 pub const GROUPS: [&str; 3] = ["sg-00000000000000001", "sg-0000000000000000a", "sg-0000000000000000b"];
 pub const PROFILES: [&str; 2] = ["web", "batch"];
 
@@ -54,6 +56,7 @@ impl Simulation {
         sandbox.set_conditions(|conditions| conditions.latency = Duration::from_millis(40));
         (1..=instances).for_each(|n| sandbox.add_instance(Instance::new(&instance_id(n))));
         ROLES.iter().for_each(|role| sandbox.add_principal(&role_arn(role)));
+        sandbox.add_principal(&role_arn(INTRUDER));
         GROUPS[1..].iter().for_each(|id| sandbox.add_group(id, &format!("group-{id}")));
         PROFILES.iter().for_each(|name| sandbox.add_profile(name));
 
@@ -134,6 +137,7 @@ impl Simulation {
     }
 
     pub fn verdict(&self) -> Verdict {
+        self.oracle().check_deadlines(self.world.sandbox.now());
         self.oracle().breach.clone().map_or(Ok(()), Err)?;
         let depth = self.world.pump.chains().greatest_depth;
         ensure!(depth < LOOP_LIMIT, ChainTooLong, "a chain of messages is {depth} long");
