@@ -10,7 +10,7 @@ use super::principals::next_iam_try;
 use crate::aws::Failure;
 use crate::ledger::job::next_multiple;
 use crate::ledger::keys;
-use crate::model::{Declaration, Entry, Field, Reason, STANDARD, Target, Undeclared, is_eks_managed};
+use crate::model::{ADMIN_POLICY, Declaration, Entry, Field, Reason, STANDARD, Target, Undeclared, is_eks_managed};
 use crate::plan::{
     EntryFacts, MOST_PRUNED, Plan, PrincipalCreation, Record, admin_since, declares_admin, grants_admin,
     hold_revocation, keep_admin_in_doubt, keep_last_admin, outlasts, plan_entry, prune,
@@ -99,7 +99,11 @@ pub async fn guard_admin(
     entry: &Entry,
     check: &mut Check,
 ) -> Result<(), Failure> {
-    let Some(since) = admin_since(entry, PrincipalCreation::Unknown) else { return Ok(()) };
+    let Some(since) = admin_since(entry, PrincipalCreation::Unknown) else {
+        // Someone may just have widened the policy to the whole cluster, which only a later read would show.
+        let may_be_admin = entry.associated.contains_key(ADMIN_POLICY);
+        return if may_be_admin { lease.demote(&entry.principal).await } else { Ok(()) };
+    };
     match other_admin(cluster, lease, (since, &entry.principal)).await? {
         OtherAdmin::Found => return lease.demote(&entry.principal).await,
         OtherAdmin::None => keep_last_admin(&mut check.plan),

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use undrift::sandbox::{Call, Effect, Fault, Queue, START, State, instance_id};
+use undrift::sandbox::{Call, Effect, Entry, Fault, Queue, START, State, instance_id, role_arn};
 
 use super::actions::{Action, edit, set, wait};
 use super::documents::{Document, Leave, SHARED, TEAMS, places};
-use super::facts::{ADMIN, EDIT, VIEW, entry, facts, instance};
+use super::facts::{ADMIN, CLUSTER, EDIT, VIEW, entry, facts, instance};
 use super::run::{Simulation, minutes};
 
 const LAG: Duration = Duration::from_secs(20);
@@ -186,6 +186,24 @@ async fn the_last_admin_goes_with_no_sweep_once_another_document_declares_a_new_
         .await;
 
     simulation.end().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_admin_that_was_removed_on_a_read_of_its_narrower_scope_is_not_counted_on() {
+    let simulation = Simulation::new(1, &[], 0);
+    let narrow = Entry::new(&role_arn("ci")).with_policy("AmazonEKSClusterAdminPolicy", &["web"]);
+    simulation.world.sandbox.add_entry(CLUSTER, narrow);
+    simulation.look();
+    simulation.declare(TEAMS[0], Document::of_entries([("creator", facts([]))]));
+    simulation.declare(TEAMS[1], Document::of_entries([("ci", facts([]))]));
+    simulation.lag(LAG, true);
+    simulation.world.sandbox.set_conditions(|conditions| conditions.event_loss = 1.0);
+    // The first sweep does not yet see the wider scope, and the second does not yet see its removal.
+    let widen = set(&entry("ci"), ADMIN, Some("cluster"));
+    simulation.act(&[wait(60), widen, wait(10), Action::Sweep, wait(13), Action::Sweep, wait(120)]).await;
+
+    let policies = |role| simulation.world.sandbox.entry(CLUSTER, &role_arn(role)).unwrap().policies.len();
+    assert_eq!([policies("creator"), policies("ci")], [1, 0]);
 }
 
 #[tokio::test(start_paused = true)]
