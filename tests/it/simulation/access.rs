@@ -52,6 +52,8 @@ pub struct Access {
     granted: BTreeMap<(Resource, String), Option<String>>,
     /// The paths that someone else wrote, and when.
     intruded: BTreeMap<(Resource, String), Timestamp>,
+    /// The entries that someone else has changed since undrift created them. They may outlast their grants.
+    shared: BTreeSet<Resource>,
     /// Until when an entry's access may stay, because of report mode or the last admin.
     excused: BTreeMap<Resource, Timestamp>,
 }
@@ -208,11 +210,13 @@ impl Access {
                 self.ended[0] += usize::from(was_granted.is_some());
                 self.ended[1] += usize::from(was_intruded.is_some());
             }
+            if is_undrifts && path == "state" {
+                self.shared.remove(resource);
+            }
             let former = was_granted.unwrap_or_else(|| before.get(path).cloned());
             let is_declared = wishes.iter().any(|wish| wish.allows(path, written));
             if !is_undrifts {
-                // Someone has made the entry their own.
-                self.granted.remove(&(resource.clone(), "state".into()));
+                self.shared.insert(resource.clone());
                 self.intruded.extend((written.is_some() && is_access(path)).then_some((key, now)));
             } else if reach(written) & !reach(former.as_deref()) != 0
                 && !is_declared
@@ -256,7 +260,7 @@ impl Access {
             let excess = reach(value(live, path)) & !rightful;
             let ends =
                 self.of(resource, path).filter(|it| it.reach(path) & excess != 0).map(|it| it.is_over_by);
-            if let Some(end) = ends.max() {
+            if let Some(end) = ends.max().filter(|_| path != "state" || !self.shared.contains(resource)) {
                 ensure!(
                     !is_late(end),
                     GrantOutlived,

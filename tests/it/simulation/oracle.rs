@@ -590,7 +590,10 @@ impl Oracle {
         let Write { resource, before, after, since, .. } = *write;
         let is_known = |life: &Life| life.tampered < Some(since);
         if is_known(&self.lives[resource]) {
-            let declared = Vec::from_iter(wishes.iter().filter(|wish| !wish.broken).map(Wish::facts));
+            // A grant ends even while a document is broken, and leaves what the others declare.
+            let has_had_grant = self.access.first_grant(resource).is_some();
+            let declared =
+                Vec::from_iter(wishes.iter().filter(|wish| !wish.broken || has_had_grant).map(Wish::facts));
             let standing = &self.access.standing(resource, before);
             for namespace in NAMESPACES {
                 let due = declared.iter().chain([standing]).map(|it| level(it, namespace)).min().unwrap();
