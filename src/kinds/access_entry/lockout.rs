@@ -10,7 +10,9 @@ use super::principals::next_iam_try;
 use crate::aws::Failure;
 use crate::ledger::job::next_multiple;
 use crate::ledger::keys;
-use crate::model::{ADMIN_POLICY, Declaration, Entry, Field, Reason, STANDARD, Target, Undeclared, is_eks_managed};
+use crate::model::{
+    ADMIN_POLICY, Declaration, Entry, Field, Reason, STANDARD, Target, Undeclared, is_eks_managed,
+};
 use crate::plan::{
     EntryFacts, MOST_PRUNED, Plan, PrincipalCreation, Record, admin_since, declares_admin, grants_admin,
     hold_revocation, keep_admin_in_doubt, keep_last_admin, outlasts, plan_entry, prune,

@@ -13,7 +13,7 @@ use super::facts::{Facts, NAMESPACES, Resource, is_access, namespaces, value};
 use super::oracle::{Verdict, ensure};
 
 const MINUTE: Duration = Duration::from_secs(60);
-/// SQS hides the message of an invocation that has died for this long, so the fault lasts until then.
+/// SQS hides a message for this long if its invocation dies, or cannot ask for an earlier delivery.
 const VISIBILITY_TIMEOUT: Duration = Duration::from_secs(180);
 /// A grant ends on a whole second, counted from just before it is stored.
 const ROUNDING: Duration = Duration::from_secs(2);
@@ -79,8 +79,9 @@ impl Grant {
 impl Access {
     pub fn follow_call(&mut self, call: &Call) {
         if call.by_function() && (call.fault.is_some() || call.outcome == Outcome::NeverArrived) {
-            let has_died = matches!(call.fault, Some(Effect::KillBefore | Effect::KillAfter));
-            self.trouble(call.time + if has_died { VISIBILITY_TIMEOUT } else { Duration::ZERO });
+            let is_hidden = matches!(call.fault, Some(Effect::KillBefore | Effect::KillAfter))
+                || call.action == "ChangeMessageVisibility";
+            self.trouble(call.time + if is_hidden { VISIBILITY_TIMEOUT } else { Duration::ZERO });
         }
         let is_stored = call.action == "PutParameter" && call.outcome == Outcome::Done;
         let Some(Command { resource, grant, began }) = self.command.clone().filter(|_| is_stored) else {
