@@ -243,7 +243,11 @@ impl Access {
     ) -> Verdict {
         // What a document comes to declare is standing access from then on.
         self.granted.retain(|(other, path), _| {
-            other != resource || wish.broken || reach(value(live, path)) & !wished(wish, path) != 0
+            let is_reported = wish.wants(path).is_some_and(|want| !want.enforced);
+            other != resource
+                || wish.broken
+                || is_reported
+                || reach(value(live, path)) & !wished(wish, path) != 0
         });
         let is_revoked = wish.revokes && wish.allows("state", None);
         let is_covered = |path: &str| self.given(resource, path, now) != 0;

@@ -88,6 +88,8 @@ impl Simulation {
         }));
 
         self.oracle().begin_command(Command { resource: resource.clone(), grant, began: sandbox.now() });
+        // The command draws its own seed from this, so that a history replays.
+        fastrand::seed(sandbox.now().as_millisecond().unsigned_abs());
         let terminal = Rc::new(Transcript::default());
         let config = Some(sandbox.sdk_config(OPERATOR));
         let host = Host { variables: Default::default(), config, terminal: terminal.clone() };

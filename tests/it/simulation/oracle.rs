@@ -203,7 +203,12 @@ impl Oracle {
     pub fn end_command(&mut self, has_succeeded: bool, now: Timestamp) {
         let Command { resource, began, .. } = self.access.command.clone().unwrap();
         if has_succeeded {
-            let is_disturbed = self.is_disturbed(&resource, began - self.lag, now);
+            // A stale read can show access that was taken away just before the command began.
+            let was_changed = self
+                .lives
+                .get(&resource)
+                .is_some_and(|it| it.facts.between(began - self.lag, began).count() > 1);
+            let is_disturbed = was_changed || self.is_disturbed(&resource, began - self.lag, now);
             let live = self.lives.get(&resource).map(|life| life.facts.latest().clone()).unwrap_or_default();
             let verdict = self.access.confirm(&live, now, self.lag, is_disturbed);
             self.note(verdict);
