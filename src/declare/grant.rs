@@ -166,7 +166,10 @@ fn parse(name: &str, text: &str, now: Timestamp) -> Result<Grant, String> {
         revoked_by,
         ..
     } = Stored::deserialize(json).map_err(|error| format!("it cannot be read ({error})"))?;
-    if expires > now + Grant::LONGEST + CLOCK_SKEW {
+    if granted_at > now + CLOCK_SKEW {
+        return Err("its grantedAt is in the future".into());
+    }
+    if expires > granted_at + Grant::LONGEST {
         return Err(format!("it would last more than {} days", Grant::LONGEST.as_secs() / 86_400));
     }
     for (name, stored) in &access_policies {

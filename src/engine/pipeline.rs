@@ -42,6 +42,8 @@ pub struct Checked {
     pub revoked: Option<Access>,
     /// What grants have added to `live`.
     pub granted: Granted,
+    /// If this is false, `revoked` and `granted` are empty whatever the table holds.
+    pub was_record_read: bool,
 }
 
 #[derive(Default)]
@@ -120,8 +122,17 @@ impl<'a> Pipeline<'a> {
             // A listing would otherwise name every resource in the account that nobody has declared.
             if !self.cx.is_listing.get() || report.status != Status::Unmanaged || !report.warnings.is_empty()
             {
+                let was_record_read = record.was_read();
                 let (revoked, granted) = (record.data.revoked().cloned(), record.data.granted);
-                self.checked.borrow_mut().push(Checked { report, plan, declaration, live, revoked, granted });
+                self.checked.borrow_mut().push(Checked {
+                    report,
+                    plan,
+                    declaration,
+                    live,
+                    revoked,
+                    granted,
+                    was_record_read,
+                });
             }
         }
     }

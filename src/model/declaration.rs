@@ -27,6 +27,9 @@ pub struct Declaration {
     /// When each policy that has its own `expires` runs out. Where equally strong documents give a policy or
     /// the entry different times, this has the latest.
     pub expiries: BTreeMap<Path, Timestamp>,
+    /// For a policy whose documents differ on its `expires`: the earliest, and the other document. They all
+    /// want the policy until then, so the conflict begins only at that time.
+    pub disputes: BTreeMap<Path, (Timestamp, Source)>,
     /// Written when the entry is created, and not compared afterwards.
     pub initial: State,
     pub restart: Restart,
@@ -49,6 +52,11 @@ impl Declaration {
 
     /// Declares absent whatever in `expiries` has run out. No document wants it any more, so none is in conflict.
     pub fn expire(&mut self, now: Timestamp) {
+        for (path, (_, other)) in self.disputes.iter().filter(|(_, (start, _))| *start <= now) {
+            if let Some(declared) = self.values.get_mut(path) {
+                declared.origin.doubt.get_or_insert_with(|| Doubt::Conflict(other.clone()));
+            }
+        }
         for (path, &end) in self.expiries.iter().filter(|(_, end)| **end <= now) {
             if let Some(declared) = self.values.get_mut(path) {
                 (declared.value, declared.origin.doubt) = (None, None);

@@ -3,10 +3,14 @@
 //! Its start and its end stand apart from the entry's other drifts. They do not count against a sweep's
 //! limit, they wait for no other write, and no other write waits for them.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::{Drift, Plan};
 use crate::model::{Declaration, Entry, Field, Source};
+
+const RECENT: Duration = Duration::from_secs(86_400);
 
 impl Drift {
     /// Whether it takes away access that has run out or was revoked.
@@ -21,6 +25,13 @@ impl Drift {
 
     pub fn is_timed(&self) -> bool {
         self.is_expiry() || self.is_of_grant()
+    }
+
+    /// Whether a sweep's limit leaves it alone. An `expires` that is long past, and that no check was
+    /// scheduled for, may be a mistyped date in a document for many clusters. `wake` is that of the record.
+    pub fn is_beyond_limit(&self, wake: Option<Timestamp>, now: Timestamp) -> bool {
+        let is_due = |end: Timestamp| now - RECENT <= end || wake.is_some_and(|wake| end <= wake);
+        self.is_of_grant() || self.removal.expired.is_some_and(is_due)
     }
 }
 

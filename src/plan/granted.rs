@@ -19,7 +19,13 @@ pub(super) const LANDING: Duration = Duration::from_secs(75);
 #[serde(default)]
 pub struct Granted {
     /// The entry's grants as they were last read, until their access is gone.
-    pub(super) grants: Vec<Grant>,
+    grants: Vec<Grant>,
+    /// When each of them was first read, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    first_read: BTreeMap<String, Timestamp>,
+    /// When the entry that the notes are about was created, once a read has shown it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) entry_created: Option<Timestamp>,
     /// By [`key`]. The entry itself is among them if only a grant has made it exist.
     additions: BTreeMap<String, Addition>,
 }
@@ -105,10 +111,35 @@ impl Granted {
         let missing =
             self.grants.iter().filter(|known| !stored.iter().any(|it| it.name == known.name)).cloned();
         // Parameter Store's reads lag too, so a new grant may be missing though nobody has deleted it.
-        let missing = missing.map(|it| if now < it.granted_at + SETTLE { it } else { it.revoked(None, now) });
+        let missing = missing.map(|it| {
+            if self.shown_from(&it).is_some_and(|shown| now < shown) { it } else { it.revoked(None, now) }
+        });
         let mut grants = Vec::from_iter(stored.iter().cloned().chain(missing).map(|grant| grant.at(now)));
         grants.sort_by(|a, b| a.name.cmp(&b.name));
         grants
+    }
+
+    /// Returns the time from which every read of Parameter Store shows a remembered grant. It does not
+    /// rest on `granted_at` alone, which the grant's writer chooses.
+    pub(super) fn shown_from(&self, grant: &Grant) -> Option<Timestamp> {
+        self.first_read.get(&grant.name).map(|read| grant.granted_at.min(*read) + SETTLE)
+    }
+
+    pub(super) fn remember(&mut self, grants: Vec<Grant>, now: Timestamp) {
+        let first_read =
+            |it: &Grant| (it.name.clone(), self.first_read.get(&it.name).copied().unwrap_or(now));
+        self.first_read = grants.iter().map(first_read).collect();
+        self.grants = grants;
+    }
+
+    /// Drops the notes if someone has made a new entry since the grants ended. Nothing on it is theirs.
+    pub fn drop_notes_if_recreated(&mut self, live: &Entry, grants: &[Grant]) {
+        // EKS may give the time of creation in whole seconds.
+        let ended_before = |it: &Grant| !it.is_active() && it.expires.as_second() <= live.created.as_second();
+        if self.entry_created.is_some_and(|known| known < live.created) && grants.iter().all(ended_before) {
+            self.additions.clear();
+        }
+        self.entry_created = Some(live.created);
     }
 
     /// Returns an entry's state without what grants have added to it.
@@ -188,6 +219,10 @@ impl Granted {
     pub(super) fn merge(&mut self, base: &Self, ours: &Self) {
         if base.grants != ours.grants {
             self.grants.clone_from(&ours.grants);
+            self.first_read.clone_from(&ours.first_read);
+        }
+        if base.entry_created != ours.entry_created {
+            self.entry_created = ours.entry_created;
         }
         for key in BTreeSet::from_iter(base.additions.keys().chain(ours.additions.keys())) {
             let (was, now, theirs) =

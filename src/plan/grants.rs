@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 
 use super::granted::{LANDING, has_own_username, is_access, scope_of, union, value_of};
-use super::{Drift, Granted, Plan, PrincipalCreation, SETTLE, Verdict};
+use super::{Drift, Granted, Plan, PrincipalCreation, Verdict};
 use crate::model::{
     Declaration, Entry, Field, Grant, Path, Reason, Removal, STANDARD, Scope, Source, State, Value,
     default_username, is_eks_managed,
@@ -23,6 +23,8 @@ pub struct GrantFacts<'a> {
     /// A live entry for the same principal under another path.
     pub twin: Option<&'a str>,
     pub creation: PrincipalCreation,
+    /// Only timed drifts will be written, so a grant cannot leave a write to a document.
+    pub has_broken_document: bool,
     /// Why nothing may be added, where the planner cannot see that for itself.
     pub obstacle: Option<Verdict>,
 }
@@ -100,6 +102,7 @@ pub fn add_grants(plan: &mut Plan, facts: &GrantFacts<'_>, granted: &mut Granted
     match (facts.live, facts.standing) {
         _ if is_wanted => granted.drop_note(&existence),
         (None, _) if needs_entry => {
+            granted.entry_created = None;
             granted.note(&existence, None, None, now);
             plan.drifts.insert(0, facts.drift(&existence, None, Some(Scope::Cluster), now));
         }
@@ -126,14 +129,14 @@ pub fn add_grants(plan: &mut Plan, facts: &GrantFacts<'_>, granted: &mut Granted
         add_at(&path, plan, facts, granted, now);
     }
 
-    for grant in facts.grants {
-        let moments = [grant.granted_at + SETTLE, grant.expires, grant.expires + LANDING];
-        moments.into_iter().filter(|moment| now < *moment).for_each(|moment| plan.wake_at(moment));
-    }
     // A grant is finished once reads can be trusted, and they show none of its access.
     let is_ending = plan.drifts.iter().any(|drift| drift.is_of_grant() && drift.is_expiry());
     let is_unfinished = |grant: &&Grant| grant.is_active() || now < grant.expires + LANDING || is_ending;
-    granted.grants = facts.grants.iter().filter(is_unfinished).cloned().collect();
+    granted.remember(facts.grants.iter().filter(is_unfinished).cloned().collect(), now);
+    for grant in facts.grants {
+        let moments = [grant.expires, grant.expires + LANDING].into_iter().chain(granted.shown_from(grant));
+        moments.filter(|moment| now < *moment).for_each(|moment| plan.wake_at(moment));
+    }
 }
 
 fn add_at(path: &Path, plan: &mut Plan, facts: &GrantFacts<'_>, granted: &mut Granted, now: Timestamp) {
@@ -160,11 +163,12 @@ fn add_at(path: &Path, plan: &mut Plan, facts: &GrantFacts<'_>, granted: &mut Gr
     }
     let of_grant =
         (live != with_grants(&unchanged)).then(|| facts.drift(path, live.clone(), desired.clone(), now));
+    let is_needed = desired != standing || (facts.has_broken_document && given.is_some());
     match (of_grant, planned) {
         // A grant that may not be written leaves the document's own change as it is.
         (Some(held), planned) if !held.is_planned() => plan.drifts.extend(planned.into_iter().chain([held])),
         // Where a document asks for all of it, the grant adds nothing.
-        (Some(drift), planned) if desired != standing || drift.is_excess() || planned.is_none() => {
+        (Some(drift), planned) if is_needed || drift.is_excess() || planned.is_none() => {
             plan.drifts.push(drift)
         }
         (_, planned) => plan.drifts.extend(planned.map(|drift| Drift {

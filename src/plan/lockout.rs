@@ -109,3 +109,8 @@ pub fn declares_admin(declaration: &Declaration) -> bool {
 pub fn grants_admin(grant: &Grant) -> bool {
     grant.access_policies.get(ADMIN_POLICY) == Some(&Scope::Cluster)
 }
+
+/// Whether the admin that the plan removes was one only by a grant.
+pub fn removes_only_granted_admin(plan: &Plan) -> bool {
+    plan.planned().filter(|drift| costs_admin(drift)).all(Drift::is_of_grant)
+}

@@ -20,7 +20,8 @@ pub fn hold_for_naming(plan: &mut Plan, declaration: &Declaration, live: Option<
             plan.warnings.push(why.message(name));
         }
         (Link::InDoubt(why), _) => {
-            plan.rule(|_| true, &verdict(name, why));
+            // The access has run out, whichever of the roles is meant.
+            plan.rule(|drift| !drift.is_expiry(), &verdict(name, why));
             if live.is_some() && !declaration.ignores(&Field::State.into()) {
                 plan.drifts.retain(|drift| drift.path.field != Field::PrincipalArn);
                 plan.drifts.insert(0, unresolved_name(name, why, &presence.origin.source));

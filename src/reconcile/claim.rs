@@ -16,12 +16,15 @@ use crate::plan::Drift;
 pub struct Cleared(Check);
 
 /// Counts each check that has writes against its scan's limit, and holds those that exceed it.
-/// The start of a grant and the removal of access that has run out are never held, and do not count.
+/// Grants, and the removal of access that has just run out, are never held and do not count.
 pub async fn claim(cx: &Context<'_>, guarded: Vec<Guarded>) -> Vec<Cleared> {
     let mut cleared = Vec::from_iter(guarded.into_iter().map(|guarded| Cleared(guarded.0)));
     let mut by_scan = BTreeMap::<String, Vec<(String, &mut Check)>>::new();
-    let is_limited = |drift: &Drift| !drift.is_timed();
-    let counts = |check: &Check| check.plan.planned().any(is_limited);
+    let limited_in = |check: &Check| {
+        let (wake, now) = (check.record.data.wake, cx.now());
+        move |drift: &Drift| !drift.is_beyond_limit(wake, now)
+    };
+    let counts = |check: &Check| check.plan.planned().any(limited_in(check));
     for Cleared(check) in cleared.iter_mut().filter(|check| counts(check)) {
         if let Some(scan) = check.request.scan.clone() {
             by_scan.entry(scan).or_default().push((digest(check.request.target.to_string()), check));
@@ -40,6 +43,7 @@ pub async fn claim(cx: &Context<'_>, guarded: Vec<Guarded>) -> Vec<Cleared> {
         let mut record = cx.scans.lock(&scan).await;
         let result = cx.hub.update(&keys::scan(&scan), &mut record, add_claims).await;
         for (_, check) in checks.into_iter().filter(|(mark, _)| !record.data.claimed.contains(mark)) {
+            let is_limited = limited_in(check);
             if let Err(failure) = &result {
                 // Without the count, not even a protection is written.
                 check.faults.push(failure.fault);

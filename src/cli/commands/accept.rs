@@ -173,7 +173,7 @@ async fn accept_each(
     // Read the instances only for their security groups' names. The accepted values come from the plan.
     let instances = aws.instances(Selection::Ids(&ids)).await?;
     let mut refusals = Vec::new();
-    for checked @ Checked { report, plan, declaration, live, revoked, granted } in drifted {
+    for checked @ Checked { report, plan, declaration, live, revoked, granted, .. } in drifted {
         if let Some(refusal) = refusal_for_name(checked, drifted) {
             refusals.push(vec![refusal]);
             continue;

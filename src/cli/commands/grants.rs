@@ -68,7 +68,7 @@ pub async fn grant(context: &Context, args: args::Grant) -> Result<Exit> {
         "the principal's path is too deep for a parameter's name: declare the access with `expires`"
     );
 
-    let preview = look(&session, &entry, &[proposed.clone()]).await?;
+    let preview = look(&session, &entry, std::slice::from_ref(&proposed)).await?;
     refuse_if_held(&session, &preview, &proposed).await.context("nothing was granted")?;
     if let Some(longer) = preview.report.grants.iter().find(|other| outlasts(other, &proposed)) {
         console
@@ -130,12 +130,11 @@ pub async fn revoke(context: &Context, args: args::Revoke) -> Result<Exit> {
         // Reads may not show a grant that was made moments ago, so its absence proves nothing yet.
         let shown = grants.iter().map(|grant| grant.granted_at + SETTLE).max();
         let wait = shown.and_then(|shown| session.aws().now().duration_until(shown).try_into().ok());
-        tokio::time::sleep(wait.unwrap_or_default()).await;
+        tokio::time::sleep(SETTLE.min(wait.unwrap_or_default())).await;
     }
     let result = carry_out(&session, &preview, &grants).await;
     let done = format!("Revoked {}. Only the standing access is left.", count(grants.len(), "grant"));
-    let undone =
-        "The grant is revoked, but some of its access remains. undrift takes that away as soon as it can.";
+    let undone = "The grant is revoked, but some of its access remains, or could not be checked. undrift takes that away as soon as it can.";
     conclude(context, &entry, &grants, result, [&done, undone])
 }
 
@@ -182,7 +181,13 @@ fn outlasts(other: &Grant, new: &Grant) -> bool {
 
 /// Plans the entry as if `grants` were stored, whether or not Parameter Store shows them yet.
 async fn look(session: &Session, entry: &Target, grants: &[Grant]) -> Result<Checked> {
-    check(session, entry, Options { preview: true, insist: true, grants, ..Options::default() }).await
+    let options = Options { preview: true, insist: true, grants, ..Options::default() };
+    let mut checked = check(session, entry, options).await?;
+    if !checked.was_record_read && checked.report.status != Status::Failed {
+        let error = "the entry's record could not be read from the stack's table, so it is not known what grants have added";
+        (checked.report.status, checked.report.error) = (Status::Failed, Some(error.into()));
+    }
+    Ok(checked)
 }
 
 async fn check(session: &Session, entry: &Target, options: Options<'_>) -> Result<Checked> {

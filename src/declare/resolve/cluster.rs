@@ -156,10 +156,7 @@ fn whole(equals: &[&Entry], weaker: &[&Entry]) -> Declaration {
             declaration.values.entry(path.clone()).or_insert_with(|| {
                 let mut declared = declared(
                     value,
-                    layer.origin(rival(&|other| {
-                        other.layer.values.get(path) != Some(value)
-                            || other.layer.expiries.get(path) != layer.expiries.get(path)
-                    })),
+                    layer.origin(rival(&|other| other.layer.values.get(path) != Some(value))),
                 );
                 let said = weaker
                     .iter()
@@ -179,6 +176,19 @@ fn whole(equals: &[&Entry], weaker: &[&Entry]) -> Declaration {
         declaration.ignore.extend(new.map(|pattern| (pattern.clone(), layer.source.clone())));
     }
 
+    for (entry, (path, &end)) in
+        equals.iter().flat_map(|it| it.layer.expiries.iter().map(move |end| (it, end)))
+    {
+        let is_earliest = declaration.disputes.get(path).is_none_or(|(earlier, _)| end < *earlier);
+        if let Some(other) =
+            rival(&|other| other.layer.expiries.get(path) != Some(&end)).filter(|_| is_earliest)
+        {
+            let is_own =
+                declaration.values.get(path).is_some_and(|it| it.origin.source == entry.layer.source);
+            let source = if is_own { &other.source } else { &entry.layer.source };
+            declaration.disputes.insert(path.clone(), (end, source.clone()));
+        }
+    }
     // Something has run out once it has in every document that lists it.
     let latest = |ends: Vec<Option<_>>| ends.into_iter().collect::<Option<Vec<_>>>()?.into_iter().max();
     for path in equals.iter().flat_map(|entry| entry.layer.expiries.keys()) {

@@ -15,14 +15,17 @@ pub fn has_grants(cluster: &Cluster<'_>, check: &Check) -> bool {
 /// Reads the entry's policies, and returns the entry as it would be without its grants.
 pub async fn standing_entry(
     cluster: &Cluster<'_>,
-    check: &Check,
+    check: &mut Check,
     live: Option<&mut Entry>,
 ) -> Result<Option<Entry>, Failure> {
     let Some(live) = live else { return Ok(None) };
     cluster.cx.aws.read_policies(cluster.name, live).await?;
     let presence = cluster.declare(&live.principal, None).presence;
     let is_wanted = presence.is_some_and(|presence| presence.at(cluster.cx.now()));
-    Ok(check.record.data.granted.standing_entry(live, is_wanted))
+    let granted = &mut check.record.data.granted;
+    let grants = granted.observe(cluster.grants.of(&check.request.target), cluster.cx.now());
+    granted.drop_notes_if_recreated(live, &grants);
+    Ok(granted.standing_entry(live, is_wanted))
 }
 
 /// Adds the grants to a check whose plan was made for `standing`.
@@ -60,8 +63,18 @@ pub async fn plan_grants(
 
     let Check { plan, record, declaration, ending, .. } = check;
     let twin = twin.map(String::as_str);
-    let facts =
-        GrantFacts { principal, grants: &grants, live, standing, declaration, twin, creation, obstacle };
+    let has_broken_document = cluster.broken.is_some();
+    let facts = GrantFacts {
+        principal,
+        grants: &grants,
+        live,
+        standing,
+        declaration,
+        twin,
+        creation,
+        has_broken_document,
+        obstacle,
+    };
     add_grants(plan, &facts, &mut record.data.granted, cx.now());
     if !has_cluster {
         plan.drifts.clear();

@@ -16,6 +16,7 @@ use crate::model::{
 use crate::plan::{
     EntryFacts, MOST_PRUNED, Plan, PrincipalCreation, Record, admin_since, declares_admin, grants_admin,
     hold_revocation, keep_admin_in_doubt, keep_last_admin, outlasts, plan_entry, prune,
+    removes_only_granted_admin,
 };
 use crate::reconcile::check::Check;
 
@@ -106,7 +107,9 @@ pub async fn guard_admin(
         let may_be_admin = entry.associated.contains_key(ADMIN_POLICY);
         return if may_be_admin { lease.demote(&entry.principal).await } else { Ok(()) };
     };
-    match other_admin(cluster, lease, (since, &entry.principal)).await? {
+    match other_admin(cluster, lease, (since, &entry.principal), removes_only_granted_admin(&check.plan))
+        .await?
+    {
         OtherAdmin::Found => return lease.demote(&entry.principal).await,
         OtherAdmin::None => keep_last_admin(&mut check.plan),
         OtherAdmin::InDoubt { arn, why, may_pass } => {
@@ -126,6 +129,7 @@ async fn other_admin(
     cluster: &Cluster<'_>,
     lease: &ClusterLease<'_>,
     admin: (Timestamp, &str),
+    is_granted: bool,
 ) -> Result<OtherAdmin, Failure> {
     let Cluster { cx, iam, name, declaration, .. } = cluster;
     let is_declared_admin = |arn: &str| declares_admin(&cluster.declare(arn, None));
@@ -142,12 +146,19 @@ async fn other_admin(
             continue;
         };
         cx.aws.read_policies(name, &mut other).await?;
+        // An admin by grant cannot take over from a standing one, or its grant could never end.
+        let target = Target::Entry { cluster: name.to_string(), principal: arn.clone() };
+        if !is_granted && !cluster.grants.of(&target).is_empty() {
+            let record = cx.hub.read_one::<Record>(&keys::record(&target)).await?;
+            other.state = record.data.granted.standing_state(&other.state);
+        }
         let Some(since) = admin_since(&other, PrincipalCreation::Unknown) else { continue };
         let declared = cluster.declare(arn, Some(&other));
         let trust = cluster.trust(&other, &declared, &mut Plan::default()).await;
         let plan = plan_entry(&EntryFacts { trust, ..cluster.facts(arn, Some(&other), &declared) }, cx.now());
         // That plan knows nothing of grants.
-        if !outlasts((since, arn), &plan, admin) && !cluster.active_grants(arn).any(grants_admin) {
+        let stays_by_grant = is_granted && cluster.active_grants(arn).any(grants_admin);
+        if !outlasts((since, arn), &plan, admin) && !stays_by_grant {
             continue;
         }
         let (why, may_pass) = match iam.creation(arn).await {

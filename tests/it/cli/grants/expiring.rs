@@ -168,3 +168,47 @@ async fn documents_that_differ_on_when_access_ends_agree_once_both_times_have_pa
     assert_eq!(desk.changes_within(minutes(20)).await, [DROP_EDIT]);
     assert_eq!(desk.changes_within(minutes(2)).await, ["DeleteAccessEntry"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_grants_end_leaves_a_policy_that_two_documents_want_until_different_times() {
+    let desk = Desk::with_dev(viewer());
+    desk.grant(&format!("--policy {EDIT} --scope cluster")).await.ends(Exit::Well);
+    desk.changes();
+    desk.declare_dev(&editing_for(&desk, minutes(90)));
+    desk.declare("clusters/prod/other", &entry_document(&editing_for(&desk, minutes(120))));
+    assert_eq!(desk.changes_within(minutes(100)).await, NONE);
+    desk.run("plan").await.says("[held: conflict]");
+    assert_eq!(desk.changes_within(minutes(21)).await, [DROP_EDIT]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_an_expires_that_is_long_past_counts_against_the_sweeps_limit() {
+    for (hours_ago, deleted) in [(1, 3), (365 * 24, 1)] {
+        let desk = Desk::with_dev_in(World::with(&[("MaxChangesPerSweep", "1")]), None);
+        let expires = desk.sandbox.now() - minutes(60 * hours_ago);
+        let entries = ["a", "b", "c"].map(|role| {
+            desk.sandbox.add_entry("prod", Entry::new(&role_arn(role)));
+            json!({"principalArn": role_arn(role), "expires": expires})
+        });
+        desk.declare(
+            "shared/team",
+            &json!({"match": {"clusters": ["*"]}, "accessEntries": entries}).to_string(),
+        );
+        desk.pump.fire(Schedule::Sweep);
+        assert_eq!(desk.changes_within(minutes(20)).await.len(), deleted);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn access_expires_though_its_permission_set_has_two_roles() {
+    let desk = Desk::with_dev(None);
+    let role = |suffix| role_arn(&format!("aws-reserved/sso.amazonaws.com/AWSReservedSSO_Ops_{suffix}"));
+    desk.sandbox.add_entry("prod", Entry::new(&role("0123456789abcdef")).with_policy(VIEW, &[]));
+    desk.sandbox.add_principal(&role("fedcba9876543210"));
+    let expires = desk.sandbox.now() + minutes(30);
+    desk.edit("clusters/prod/ops", &format!("accessEntries: [{{permissionSet: Ops, expires: '{expires}'}}]"))
+        .await;
+    assert_eq!(desk.changes_within(minutes(29)).await, NONE);
+    desk.run("plan").await.says("[held: unresolved]");
+    assert_eq!(crate::shorthand::actions(&desk.changes_within(minutes(2)).await), ["DeleteAccessEntry"]);
+}

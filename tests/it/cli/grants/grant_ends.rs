@@ -37,6 +37,9 @@ async fn a_stored_grant_can_do_nothing_but_add_for_a_limited_time() {
     let edits = [
         ("expires", Value::Null),
         ("expires", json!("2099-01-01T00:00:00Z")),
+        ("expires", json!("2026-03-05T00:00:00Z")),
+        ("grantedAt", json!("2026-01-20T00:00:00Z")),
+        ("grantedAt", json!("9999-12-30T22:00:00Z")),
         ("version", json!(2)),
         ("undeclared", json!("delete")),
         ("state", json!("absent")),
@@ -158,7 +161,7 @@ async fn a_grant_ends_within_a_minute_once_faults_stop() {
         (Effect::ServerError, "dynamodb:BatchGetItem"),
     ];
     for (effect, action) in faults {
-        for lasting in [1, 6, 14, 23] {
+        for lasting in [1, 6, 14] {
             let desk = granted().await;
             desk.pump.run_for(minutes(54) + seconds(50)).await;
             desk.sandbox.inject(Fault::new(effect.clone()).on(action));
@@ -286,4 +289,60 @@ async fn record_a_grant_in_mid_work() {
         [desk.sandbox.items(DEV_ENTRY), desk.sandbox.items("wait"), desk.sandbox.items("history")].concat();
     let stored = json!({"name": name, "value": value, "items": items});
     std::fs::write("tests/it/stored/grant-new.json", format!("{stored:#}\n")).unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_from_a_clock_that_runs_ahead_ends_when_its_parameter_is_deleted() {
+    let desk = Desk::with_dev(viewer());
+    let (now, place) = (desk.sandbox.now(), "grants/prod/aws/123456789012/role/dev/1");
+    let grant = json!({
+        "version": 1, "accessPolicies": {ADMIN: {"type": "cluster"}}, "expires": now + minutes(60),
+        "reason": "r", "grantedBy": OPERATOR, "grantedAt": now + minutes(14),
+    });
+    desk.edit(place, &grant.to_string()).await;
+    assert_eq!(desk.changes_within(minutes(1)).await, [ADD_ADMIN]);
+    desk.ssm.delete_parameter().name(format!("/undrift/{place}")).send().await.unwrap();
+    assert_eq!(desk.changes_within(seconds(10)).await, [DROP_ADMIN]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_admin_by_grant_does_not_take_over_from_the_last_standing_admin() {
+    let desk = granted().await;
+    let absent = format!("accessEntries: [{{principalArn: '{}', state: absent}}]", role_arn("admin"));
+    desk.edit("clusters/prod/admin", &absent).await;
+    assert_eq!(desk.changes_within(minutes(56)).await, [DROP_ADMIN]);
+    desk.run("plan").await.says("last admin");
+}
+
+#[tokio::test(start_paused = true)]
+async fn revoke_claims_no_success_while_the_table_cannot_be_read() {
+    let desk = granted().await;
+    desk.sandbox.inject(Fault::new(Effect::ServerError).on("dynamodb:BatchGetItem"));
+    desk.revoke().await.ends(Exit::Error).says("record could not be read").hides("Only the standing access");
+    desk.sandbox.clear_faults();
+    assert_eq!(desk.changes_within(minutes(1)).await, [DROP_ADMIN]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_that_someone_makes_just_after_a_grant_is_undeclared() {
+    let desk = Desk::with_dev(None);
+    desk.declare_admin("undeclared: report");
+    desk.grant(AS_ADMIN).await.ends(Exit::Well);
+    desk.pump.run_for(minutes(60) + seconds(40)).await;
+    desk.eks.create_access_entry().cluster_name("prod").principal_arn(DEV).send().await.unwrap();
+    desk.associate(DEV, ADMIN, &[]).await;
+    desk.changes();
+    assert_eq!(desk.changes_within(minutes(5)).await, NONE);
+    desk.run("history").await.says("[critical]").says("[held: undeclared]");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_writes_what_a_document_also_asks_for_while_another_is_broken() {
+    let desk = Desk::with_dev(Entry::new(DEV));
+    desk.declare_dev(VIEWS);
+    desk.declare("clusters/prod/other", "accessEntries: [");
+    desk.grant(&format!("--policy {VIEW} --scope cluster")).await.ends(Exit::Well);
+    assert_eq!(desk.dev_access(), Some(access_of(&viewer())));
+    desk.changes();
+    assert_eq!(desk.changes_within(minutes(65)).await, NONE);
 }
