@@ -723,6 +723,23 @@ Resources:
       AlarmActions: [!Ref Topic]
       OKActions: [!Ref Topic]
 
+  HoldsOverdueAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A Terraform apply began two hours ago and never finished, so its changes are not enforced. Run undrift doctor.
+      Namespace: undrift
+      MetricName: HoldsOverdue
+      Dimensions:
+        - {Name: Stack, Value: !Ref AWS::StackName}
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 2
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+
   # One or two failures are usually throttled calls that succeed when retried.
   FailingCorrectionsAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -763,7 +780,8 @@ Resources:
       DashboardBody: !Sub |
         {"widgets": [
           {"type": "alarm", "width": 24, "height": 2, "properties": {"title": "Alarms", "alarms": [
-            "${DeadLettersAlarm.Arn}", "${SweepOverdueAlarm.Arn}", "${FailingCorrectionsAlarm.Arn}", "${StartOwedAlarm.Arn}"]}},
+            "${DeadLettersAlarm.Arn}", "${SweepOverdueAlarm.Arn}", "${FailingCorrectionsAlarm.Arn}", "${StartOwedAlarm.Arn}",
+            "${HoldsOverdueAlarm.Arn}"]}},
           {"type": "metric", "width": 12, "height": 6, "properties": {
             "title": "Drift", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
               ["undrift", "DriftFound", "Stack", "${AWS::StackName}"],
@@ -784,6 +802,7 @@ Resources:
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Overdue", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
               ["undrift", "SweepOverdue", "Stack", "${AWS::StackName}"],
+              ["undrift", "HoldsOverdue", "Stack", "${AWS::StackName}"],
               ["undrift", "StartsOwed", "Stack", "${AWS::StackName}"]]}},
           {"type": "metric", "width": 12, "height": 6, "properties": {
             "title": "Messages waiting", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [

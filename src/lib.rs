@@ -26,3 +26,5 @@ mod reconcile;
 pub mod route;
 #[doc(hidden)]
 pub mod sandbox;
+#[doc(hidden)]
+pub mod terraform;

@@ -113,7 +113,7 @@ impl<T> Page<T> {
     }
 
     /// Reads every page. An empty page may still have a next token.
-    async fn all(read: impl AsyncFn(Option<String>) -> Result<Self, Failure>) -> Result<Vec<T>, Failure> {
+    pub async fn all(read: impl AsyncFn(Option<String>) -> Result<Self, Failure>) -> Result<Vec<T>, Failure> {
         let mut page = read(None).await?;
         let mut items = page.items;
         while page.next.is_some() {

@@ -95,6 +95,10 @@ pub enum Command {
     /// Copy the documents of Parameter Store to a folder
     #[command(after_help = examples!("undrift pull documents", "undrift pull documents --overwrite"))]
     Pull(Pull),
+    /// Declare from Terraform or OpenTofu, and let its applies through
+    #[command(subcommand)]
+    #[command(after_help = examples!("undrift terraform import --source shop", "undrift terraform apply tfplan --source shop --yes"))]
+    Terraform(super::terraform::Command),
     /// Show what drifted, who did it, and what undrift did
     #[command(after_help = examples!("undrift history web-1", "undrift history --since 2026-01-05 --actor role/ops"))]
     History(History),

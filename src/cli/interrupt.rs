@@ -3,6 +3,9 @@
 use std::cell::Cell;
 use std::pin::pin;
 
+use futures_util::FutureExt;
+use futures_util::future::select_all;
+
 use super::output::console::Console;
 
 /// Runs `work`. The first Ctrl-C only sets `interrupted`, so that the work can end at a safe point.
@@ -12,40 +15,68 @@ pub async fn run_to_safe_point<T>(
     interrupted: &Cell<bool>,
     work: impl Future<Output = T>,
 ) -> Option<T> {
-    let mut work = pin!(work);
-    // The signal is polled first, so that its handler is in place before the work begins.
+    let (mut work, mut signals) = (pin!(work), Signals::catch());
     tokio::select! {
         biased;
-        () = signal() => interrupted.set(true),
+        () = signals.next() => interrupted.set(true),
         done = &mut work => return Some(done),
     }
     console
         .warn("finishing the writes that have begun, and recording them: press Ctrl-C again to stop at once");
     tokio::select! {
         biased;
-        () = signal() => None,
+        () = signals.next() => None,
         done = work => Some(done),
     }
 }
 
-/// Waits for Ctrl-C, for the terminal to close, or for a request to end such as a CI job's cancellation.
+/// What a shell reports of a program that Ctrl-C has ended.
+pub const INTERRUPTED: u8 = 130;
+
 #[cfg(unix)]
-async fn signal() {
-    use tokio::signal::unix::{SignalKind, signal};
-    let receive = async |kind| match signal(kind) {
-        Ok(mut signals) => drop(signals.recv().await),
-        Err(_) => std::future::pending().await,
-    };
-    tokio::select! {
-        () = receive(SignalKind::interrupt()) => {}
-        () = receive(SignalKind::hangup()) => {}
-        () = receive(SignalKind::terminate()) => {}
-    }
+type Listener = tokio::signal::unix::Signal;
+#[cfg(windows)]
+type Listener = tokio::signal::windows::CtrlC;
+
+/// Ctrl-C, the closing of the terminal, and a request to end such as a CI job's cancellation. Once they
+/// are caught, they no longer end the process.
+pub struct Signals {
+    listeners: Vec<Listener>,
+    has_come: bool,
 }
 
-#[cfg(not(unix))]
-async fn signal() {
-    if tokio::signal::ctrl_c().await.is_err() {
-        std::future::pending::<()>().await;
+impl Signals {
+    pub fn catch() -> Self {
+        #[cfg(unix)]
+        let listeners = {
+            use tokio::signal::unix::{SignalKind, signal};
+            [SignalKind::interrupt(), SignalKind::hangup(), SignalKind::terminate()].map(signal)
+        };
+        #[cfg(windows)]
+        let listeners = [tokio::signal::windows::ctrl_c()];
+        Self { listeners: listeners.into_iter().flatten().collect(), has_come: false }
+    }
+
+    pub async fn next(&mut self) {
+        if self.listeners.is_empty() {
+            return std::future::pending().await;
+        }
+        select_all(self.listeners.iter_mut().map(|listener| Box::pin(listener.recv()))).await;
+        self.has_come = true;
+    }
+
+    pub fn has_come(&mut self) -> bool {
+        self.next().now_or_never();
+        self.has_come
+    }
+
+    /// Lets the next signal end the process again, even while a question waits for its answer.
+    pub fn release(self) {
+        std::thread::spawn(|| {
+            if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_io().build() {
+                runtime.block_on(async { Self::catch().next().await });
+                std::process::exit(INTERRUPTED.into());
+            }
+        });
     }
 }

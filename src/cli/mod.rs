@@ -11,6 +11,7 @@ mod session;
 mod simulated;
 mod storage;
 mod targets;
+mod terraform;
 mod times;
 
 use std::collections::BTreeMap;
@@ -55,6 +56,8 @@ pub enum Exit {
     Well,
     Drift,
     Error,
+    /// That of a program which the command ran.
+    Status(u8),
 }
 
 impl Exit {
@@ -69,6 +72,7 @@ impl From<Exit> for ExitCode {
             Exit::Well => 0,
             Exit::Error => 1,
             Exit::Drift => 2,
+            Exit::Status(status) => status,
         }
         .into()
     }
@@ -127,6 +131,7 @@ async fn dispatch(command: Command, context: &Context) -> Result<Exit> {
         Command::Revoke(args) => grants::revoke(context, args).await,
         Command::Pause(args) => pause::pause(context, args).await,
         Command::Resume(args) => pause::resume(context, args).await,
+        Command::Terraform(command) => terraform::run(context, command).await,
         Command::Doctor(args) => doctor::doctor(context, args).await,
         Command::Route { event } => events::route(context, &event),
         Command::Handle { event, consent } => events::handle(context, &event, consent).await,

@@ -24,6 +24,7 @@ mod place;
 mod resolve;
 mod schema;
 mod syntax;
+pub mod terraform;
 mod write;
 
 pub use files::{file_path, parameter_name, review, validate};

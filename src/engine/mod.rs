@@ -5,6 +5,7 @@
 mod dispatch;
 mod grants;
 mod handler;
+mod holds;
 mod intake;
 mod operator;
 mod pipeline;
@@ -15,11 +16,13 @@ mod setup;
 mod tick;
 
 pub use self::grants::Expiry;
+pub use self::holds::HeldPaths;
 pub use self::operator::{Resumed, Vitals};
 pub use self::pipeline::Checked;
 pub use self::setup::{Engine, Setup};
 pub use crate::kinds::instance::restart::START_OVERDUE;
 pub use crate::ledger::history::Finding;
+pub use crate::ledger::holds::Held;
 pub use crate::ledger::items::{Pulse, Sweeps};
 pub use crate::log::Log;
 pub use crate::reconcile::options::{Approval, Options};

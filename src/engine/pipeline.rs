@@ -9,7 +9,7 @@ use super::schedule::scheduler::Scheduler;
 use super::schedule::transport::send_findings;
 use crate::aws::{Failure, Fault, Key};
 use crate::batch::concurrently;
-use crate::declare::{Place, grant};
+use crate::declare::{Place, grant, terraform};
 use crate::findings::news::{Assessment, assess};
 use crate::findings::outlets::{remove_delivered, store_undelivered};
 use crate::findings::reporter::Reporter;
@@ -19,6 +19,7 @@ use crate::model::{Access, Declaration, ResourceReport, State, Status, Target};
 use crate::plan::{Drift, Granted, Plan};
 use crate::reconcile::check::Check;
 use crate::reconcile::context::{Caller, Context};
+use crate::reconcile::terraform::TerraformCache;
 use crate::reconcile::write_ahead::withdraw;
 
 pub struct Pipeline<'a> {
@@ -88,6 +89,9 @@ impl<'a> Pipeline<'a> {
     async fn find(&self, request: &Request) -> Result<Vec<Target>, Failure> {
         let Target::Parameter(name) = &request.target else { return self.kinds.find(request).await };
         let prefix = &self.cx.settings().prefix;
+        if let Some(document) = terraform::Name::parse(prefix, name) {
+            return TerraformCache::new(self.cx).targets_of(document).await;
+        }
         Ok(Vec::from_iter(
             Place::of(prefix, name).and_then(Place::owner).or_else(|| grant::entry_of(prefix, name)),
         ))

@@ -10,8 +10,8 @@ use super::schedule::transport::release_waits;
 use crate::aws::Failure;
 use crate::findings::metrics::Metric;
 use crate::ledger::items::Sweeps;
-use crate::ledger::keys;
 use crate::ledger::request::Request;
+use crate::ledger::{holds, keys};
 use crate::model::{Kind, Target};
 
 /// Returns the requests that this invocation must check, such as those of instances in mid-restart.
@@ -20,11 +20,20 @@ pub async fn tick(pipeline: &Pipeline<'_>, messages: &BTreeSet<usize>) -> Vec<Re
         return Vec::new();
     }
     let (due, released) = (pick_up_due(pipeline).await, release_waits(pipeline.cx).await);
+    measure_holds(pipeline).await;
     if let Err(error) = due.as_ref().and(released.as_ref()) {
         tracing::error!(%error, "the ledger's waits could not be picked up");
         pipeline.scheduler.fail(messages);
     }
     due.unwrap_or_default()
+}
+
+/// Counts the resources whose Terraform apply has not finished in time. If the read fails, the next tick makes it.
+async fn measure_holds(Pipeline { cx, reporter, .. }: &Pipeline<'_>) {
+    if let Ok(held) = holds::list(&cx.hub, None).await {
+        let overdue = held.iter().filter(|held| held.is_overdue(cx.now())).count();
+        reporter.metrics.measure(Metric::HoldsOverdue, overdue as i64);
+    }
 }
 
 async fn pick_up_due(

@@ -23,6 +23,7 @@ pub enum Metric {
     SweepSeconds,
     SweepOverdue,
     StartsOwed,
+    HoldsOverdue,
 }
 
 #[derive(Default)]

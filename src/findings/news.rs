@@ -79,7 +79,7 @@ fn standing(check: &Check, report: &ResourceReport, is_thorough: bool) -> Option
 fn lasts(change: &Change) -> bool {
     use Reason::*;
     change.reason.is_some_and(|reason| {
-        !matches!(reason, Settling | Busy | LedgerUnavailable | Unavailable | NotApproved)
+        !matches!(reason, Settling | Busy | Applying | LedgerUnavailable | Unavailable | NotApproved)
     })
 }
 

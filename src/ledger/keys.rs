@@ -26,6 +26,12 @@ pub fn record(target: &Target) -> Key {
     Key::new(target.to_string(), "record")
 }
 
+/// Returns the records whose holds bear on an entry besides its own: its cluster's, and that of all clusters.
+pub fn records_above(target: &Target) -> Vec<Key> {
+    let above = target.cluster().map(|name| [Target::Cluster(name.into()), Target::Sweep]);
+    above.iter().flatten().map(record).collect()
+}
+
 pub fn tried(target: &Target) -> Key {
     Key::new(target.to_string(), "tried")
 }

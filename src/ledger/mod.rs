@@ -5,6 +5,7 @@
 
 pub mod digest;
 pub mod history;
+pub mod holds;
 pub mod items;
 pub mod job;
 pub mod keys;

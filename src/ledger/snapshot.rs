@@ -16,6 +16,7 @@ impl LedgerSnapshot {
     /// Reads the pauses, the record of each request's target, and the item `more`, in one round trip.
     pub async fn read(hub: &Hub, requests: &[Request], more: Key) -> Self {
         let keys = requests.iter().map(|request| keys::record(&request.target)).chain([keys::pauses(), more]);
+        let keys = keys.chain(requests.iter().flat_map(|request| keys::records_above(&request.target)));
         let rows = hub.read(keys.collect()).await;
         let pauses = rows.as_ref().map_err(Clone::clone).and_then(|rows| Ok(rows.get(&keys::pauses())?.data));
         Self { rows, pauses }

@@ -139,6 +139,19 @@ pub enum Source {
     Tag(String),
     /// The full name of a grant's parameter.
     Grant(String),
+    /// A resource of a Terraform state, which the user has given the name `source`.
+    Terraform { source: String, address: String },
+}
+
+impl Source {
+    /// Returns what to do if a change that undrift puts back was meant.
+    pub fn advice(&self) -> Option<String> {
+        let Self::Terraform { source, .. } = self else { return None };
+        Some(format!(
+            "if Terraform made this change, plan again and run `undrift terraform apply PLANFILE --source {source}`. \
+             If that plan is empty, run `undrift terraform import --source {source}`"
+        ))
+    }
 }
 
 impl fmt::Display for Source {
@@ -146,6 +159,7 @@ impl fmt::Display for Source {
         match self {
             Self::Document(name) | Self::Grant(name) => f.write_str(name),
             Self::Tag(key) => write!(f, "tag {key}"),
+            Self::Terraform { source, address } => write!(f, "{address} in Terraform source {source}"),
         }
     }
 }

@@ -128,6 +128,8 @@ pub enum Reason {
     Conflict,
     Bootstrapping,
     Paused,
+    /// Terraform is applying a plan that changes this.
+    Applying,
     Fight,
     NotConverging,
     /// Just written, and reads may still show the old value.

@@ -60,7 +60,7 @@ pub fn plan_instance(instance: &Instance, declaration: &Declaration) -> Plan {
         hold_unsuitable_keys(&mut plan, instance);
         let lacks_permission = |drift: &Drift| {
             declaration.restart == Restart::Never
-                || (declaration.restart_is_tagged && matches!(drift.source, Source::Document(_)))
+                || (declaration.restart_is_tagged && !matches!(drift.source, Source::Tag(_)))
         };
         if instance.power != Power::Stopped {
             plan.hold(

@@ -10,6 +10,7 @@ mod entry_steps;
 mod expiry;
 mod granted;
 mod grants;
+mod holds;
 mod instance;
 mod instance_steps;
 mod joined_groups;
@@ -37,6 +38,7 @@ pub use self::entry::{EntryFacts, PrincipalCreation, plan_entry};
 pub use self::entry_steps::{creation_steps, entry_steps, hold_dependents};
 pub use self::granted::Granted;
 pub use self::grants::{GrantFacts, add_grants};
+pub use self::holds::{EVERYTHING, HOLD_OVERDUE, Holds};
 pub use self::instance::{plan_instance, unknown_group_names};
 pub use self::instance_steps::{Needing, hold_instance_dependents, instance_steps};
 pub use self::journal::{Journal, Move, Phase, Restarts};
@@ -158,7 +160,7 @@ impl Drift {
 
     /// Whether declared access is missing and will stay missing, because its write is held or has failed.
     fn is_stuck(&self) -> bool {
-        self.is_lacking() && !self.is_planned() && !self.is_done()
+        self.is_lacking() && !self.is_planned() && !self.is_done() && !self.is_held(Reason::Applying)
     }
 
     pub fn change(&self) -> Change {
@@ -169,6 +171,7 @@ impl Drift {
             Verdict::Failed(reason, message) => (Outcome::Failed, Some((*reason, message.clone()))),
         };
         let (reason, message) = why.unzip();
+        let message = message.or_else(|| self.source.advice());
         Change {
             path: self.path.to_string(),
             live: Value::json_of(self.live.as_ref()),

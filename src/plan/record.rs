@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::revocation::Revocation;
-use super::{Drift, Granted, Plan, SETTLE, Verdict};
+use super::{Drift, Granted, Holds, Plan, SETTLE, Verdict};
 use crate::model::{Field, Reason, State, Value, clock, digest};
 
 /// How many times a value is corrected before the backoff starts. A person in the console may undo a
@@ -35,6 +35,9 @@ pub struct Record {
     pub seeding: bool,
     #[serde(skip_serializing_if = "Granted::is_empty")]
     pub granted: Granted,
+    /// Only `undrift terraform` changes these, so [`Self::merge`] leaves them as the table has them.
+    #[serde(skip_serializing_if = "Holds::is_empty")]
+    pub holds: Holds,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

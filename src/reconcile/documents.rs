@@ -8,8 +8,10 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::check::Check;
 use super::context::Context;
+use super::terraform::TerraformCache;
 use crate::aws::{Failure, Parameter, Undecrypted};
 use crate::declare::grant::{self, Grants};
+use crate::declare::terraform::TerraformDocuments;
 use crate::declare::{DocumentError, Documents};
 use crate::ledger::request::Request;
 use crate::model::Target;
@@ -30,6 +32,7 @@ pub struct DocumentCache<'a> {
     pub opened: Timestamp,
     shared: OnceCell<Documents>,
     listed: Mutex<Listed>,
+    pub terraform: TerraformCache<'a>,
 }
 
 /// The instances' own documents, as far as they have been listed.
@@ -43,10 +46,27 @@ struct Listed {
 
 impl<'a> DocumentCache<'a> {
     pub fn open(cx: &'a Context<'a>) -> Self {
-        Self { cx, opened: cx.now(), shared: OnceCell::new(), listed: Mutex::default() }
+        Self {
+            cx,
+            opened: cx.now(),
+            shared: OnceCell::new(),
+            listed: Mutex::default(),
+            terraform: TerraformCache::new(cx),
+        }
     }
 
     pub async fn for_cluster(&self, cluster: &str) -> Result<Documents, Failure> {
+        let whole = Target::Cluster(cluster.into());
+        self.with_terraform(self.written_for_cluster(cluster), self.terraform.all(&whole)).await
+    }
+
+    /// As [`Self::for_cluster`], but of Terraform's documents it has only those of these entries.
+    pub async fn for_entries(&self, cluster: &str, entries: &[Request]) -> Result<Documents, Failure> {
+        let targets = Vec::from_iter(entries.iter().map(|request| request.target.clone()));
+        self.with_terraform(self.written_for_cluster(cluster), self.terraform.of(&targets)).await
+    }
+
+    async fn written_for_cluster(&self, cluster: &str) -> Result<Documents, Failure> {
         self.with_shared(self.under(&format!("clusters/{cluster}"))).await
     }
 
@@ -65,18 +85,43 @@ impl<'a> DocumentCache<'a> {
         Ok(grants)
     }
 
-    /// Reads a cluster's documents and its grants at the same time.
-    pub async fn with_grants(&self, cluster: &str) -> Result<(Documents, Grants), Failure> {
-        let (documents, grants) = tokio::join!(self.for_cluster(cluster), self.grants(Some(cluster)));
+    /// Reads a cluster's grants at the same time as its `documents`.
+    pub async fn with_grants(
+        &self,
+        cluster: &str,
+        documents: impl Future<Output = Result<Documents, Failure>>,
+    ) -> Result<(Documents, Grants), Failure> {
+        let (documents, grants) = tokio::join!(documents, self.grants(Some(cluster)));
         Ok((documents?, grants?))
     }
 
     pub async fn for_instances(&self, ids: &[String]) -> Result<Documents, Failure> {
+        let targets = Vec::from_iter(ids.iter().cloned().map(Target::Instance));
+        self.with_terraform(self.written_for_instances(ids), self.terraform.of(&targets)).await
+    }
+
+    pub async fn written_for_instances(&self, ids: &[String]) -> Result<Documents, Failure> {
         self.with_shared(self.of_instances(ids)).await
     }
 
     pub async fn for_all_instances(&self) -> Result<Documents, Failure> {
-        self.with_shared(self.under("instances")).await
+        self.with_terraform(self.with_shared(self.under("instances")), self.terraform.all(&Target::Sweep))
+            .await
+    }
+
+    /// Reads both kinds of document at the same time, unless the operator's documents have Terraform's too.
+    async fn with_terraform(
+        &self,
+        written: impl Future<Output = Result<Documents, Failure>>,
+        terraform: impl Future<Output = Result<TerraformDocuments, Failure>>,
+    ) -> Result<Documents, Failure> {
+        if self.cx.options.documents.is_some_and(|local| local.terraform.is_some()) {
+            return written.await;
+        }
+        let (written, terraform) = tokio::join!(written, Box::pin(terraform));
+        let mut documents = written?;
+        documents.terraform = Some(terraform?);
+        Ok(documents)
     }
 
     /// Returns the shared documents together with `own`, or else the operator's local documents.

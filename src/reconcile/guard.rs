@@ -16,6 +16,7 @@ pub fn guard(cx: &Context<'_>, mut check: Check, live: Option<&State>, ledger: &
     let (options, now) = (cx.options, cx.now());
     let Check { request, plan, record, ending: None, .. } = &mut check else { return Guarded(check) };
     record.data.observe(plan, &request.prompt, now);
+    record.data.holds.hold(plan, now);
     if !plan.has_writes() {
         return Guarded(check);
     }

@@ -13,4 +13,5 @@ pub mod guard;
 pub mod next;
 pub mod options;
 pub mod reconciler;
+pub mod terraform;
 pub mod write_ahead;

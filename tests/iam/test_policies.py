@@ -31,6 +31,8 @@ COMMANDS = {
     **{command: ["apply", "pass-roles"] for command in ("apply", "handle")},
     # With `grant` alone, they leave the other writes to the function.
     **{command: ["grant", "apply"] for command in ("grant", "revoke")},
+    "terraform list": [],
+    "terraform": ["terraform"],
 }
 ADMINISTRATOR = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]}
 POLICIES = sorted(file.stem for file in (ROOT / "deploy/policies").glob("*.json"))
@@ -252,7 +254,12 @@ def test_each_policy_allows_only_its_own_kind_of_write(iam: Evaluator) -> None:
     stack = deployed("us-east-1")
     requests = requests_by(stack, "function", *COMMANDS)
     writes = {request for request in requests if not is_read(request.action)}
-    for name, services in (("read", set()), ("push", {"ssm"}), ("pause", {"dynamodb", "sqs"})):
+    for name, services in (
+        ("read", set()),
+        ("push", {"ssm"}),
+        ("pause", {"dynamodb", "sqs"}),
+        ("terraform", {"dynamodb", "sqs", "ssm"}),
+    ):
         possible = allowed(iam, stack, [stack.operator_policy(name)], writes)
         assert {request.partition(":")[0] for request in possible} == services, name
     assert allowed(iam, stack, [stack.operator_policy("apply")], document_writes(stack)) == []
@@ -278,8 +285,18 @@ def test_granting_and_editing_documents_are_allowed_apart(iam: Evaluator, region
 def test_a_policy_has_no_action_that_its_commands_do_not_use(iam: Evaluator, name: str) -> None:
     stack = deployed("us-east-1")
     users = [command for command, names in COMMANDS.items() if name in names]
-    callers = users if name in ("push", "pause", "grant") else ["function", *COMMANDS]
+    callers = users if name in ("push", "pause", "grant", "terraform") else ["function", *COMMANDS]
     assert unneeded(iam, stack, stack.operator_policy(name), "Action", requests_by(stack, *callers)) == []
+
+
+def test_terraform_and_push_cannot_write_each_others_documents(iam: Evaluator) -> None:
+    stack = deployed("us-east-1")
+    for name, other in (("terraform", "push"), ("push", "terraform")):
+        writes = {
+            it for it in requests_by(stack, other) if it.action in ("ssm:PutParameter", "ssm:DeleteParameter")
+        }
+        assert writes
+        assert allowed(iam, stack, [stack.operator_policy(name)], writes) == []
 
 
 def test_redrive_allows_what_sqs_asks_for_a_message_move_task(iam: Evaluator) -> None:

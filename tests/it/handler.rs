@@ -84,7 +84,8 @@ async fn a_second_look_that_finds_nothing_to_do_either_leaves_the_ledger_unread(
     let counts = world.sandbox.take_counts();
     let reads =
         ["ec2:DescribeInstances", "ssm:GetParameters", "ssm:GetParametersByPath", "dynamodb:BatchGetItem"];
-    assert_eq!(reads.map(|read| counts[read]), [2, 2, 2, 1]);
+    // Each look lists the shared documents and, at the same time, the instance's folder of Terraform's.
+    assert_eq!(reads.map(|read| counts[read]), [2, 2, 4, 1]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -79,7 +79,7 @@ async fn three_thousand_instances_in_sync_take_a_few_paged_reads_and_no_write() 
     let world = account(Stack::default(), 3000);
     let calls = sweep(&world).await;
     assert_eq!([count(&calls, "ec2:DescribeInstances"), count(&calls, "ec2:")], [12, 12]);
-    assert_eq!(count(&calls, "ssm:"), 2, "the shared documents, and the instances' own");
+    assert_eq!(count(&calls, "ssm:"), 3, "the shared documents, the instances' own, and Terraform's");
     assert!(calls.len() < 70, "{} calls", calls.len());
     assert_eq!(swept(&world), [3000]);
 }
@@ -187,7 +187,9 @@ async fn documents_are_read_by_the_page_and_not_for_each_resource() {
     }
     let calls = sweep(&world).await;
     // Parameter Store gives ten at a time, so the instances' own take 60 calls at the least.
-    assert!(count(&calls, "ssm:") <= 90, "{} reads", count(&calls, "ssm:"));
+    let of_terraform = calls.iter().filter(|call| call.to_string().contains("/undrift/terraform/")).count();
+    assert!(count(&calls, "ssm:") - of_terraform <= 90, "{} reads", count(&calls, "ssm:"));
+    assert!(of_terraform <= 15, "{of_terraform} listings of Terraform's empty folders");
     assert_eq!(writes(&calls), 3);
     assert_eq!(swept(&world), [720]);
 }

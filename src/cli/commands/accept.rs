@@ -16,8 +16,8 @@ use crate::cli::storage::store::Store;
 use crate::declare::{Acceptance, Refusal};
 use crate::engine::{Checked, Options};
 use crate::model::{
-    self, Access, Change, Field, Instance, Outcome, Removal, ResourceReport, Source, Status, Target,
-    printable,
+    self, Access, Change, Declaration, Field, Instance, Outcome, Path, Reason, Removal, ResourceReport,
+    Source, Status, Target, printable,
 };
 use crate::plan::{Drift, Plan, Verdict, status, unknown_group_names};
 
@@ -180,7 +180,11 @@ async fn accept_each(
         }
         let (expired, drifts): (Vec<_>, Vec<_>) =
             plan.drifts.iter().partition(|drift| drift.is_expiry() && drift.path.member.is_some());
-        let paths = Vec::from_iter(drifts.into_iter().map(|drift| drift.path.clone()));
+        let (paths, terraforms) = refuse_terraforms(&drifts, declaration);
+        if paths.is_empty() && !terraforms.is_empty() {
+            refusals.push(terraforms);
+            continue;
+        }
         let id = report.target.to_string();
         refusals.push(match (&report.target, instances.iter().find(|instance| instance.id == id), live) {
             // Accepting a whole cluster must not make an intruder an admin again in passing.
@@ -216,8 +220,35 @@ async fn accept_each(
             }
             _ => vec![Refusal { subject: id, reason: "it is gone".into() }],
         });
+        refusals.last_mut().into_iter().for_each(|last| last.extend_from_slice(&terraforms));
     }
     Ok(refusals)
+}
+
+/// Returns the drifted paths that can be accepted, and a refusal for each of the others. A written document
+/// would outrank Terraform for good, and so undo its next apply.
+fn refuse_terraforms(drifts: &[&Drift], declaration: &Declaration) -> (Vec<Path>, Vec<Refusal>) {
+    let is_terraforms = |source: &&Source| matches!(source, Source::Terraform { .. });
+    // An entry is accepted whole, so no part of Terraform's entry can be.
+    let presence = declaration.presence.as_ref().map(|presence| &presence.origin.source);
+    let owner = presence.filter(is_terraforms);
+    let (mut paths, mut refusals) = (Vec::new(), Vec::new());
+    for drift in drifts {
+        match Some(&drift.source).filter(is_terraforms).or(owner) {
+            None if drift.is_held(Reason::Applying) => refusals.push(Refusal {
+                subject: printable(&drift.path.to_string()),
+                reason: "Terraform is changing it now".into(),
+            }),
+            None => paths.push(drift.path.clone()),
+            Some(source) => refusals.push(Refusal {
+                subject: printable(&drift.path.to_string()),
+                reason: printable(&format!(
+                    "{source} declares it: change the configuration, and run `undrift terraform apply`"
+                )),
+            }),
+        }
+    }
+    (paths, refusals)
 }
 
 /// Returns the plan's changes reversed, without the refused ones: `live` is the old declared value, and

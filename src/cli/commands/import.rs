@@ -59,6 +59,10 @@ pub async fn import(context: &Context, args: Import) -> Result<Exit> {
         }
     }
 
+    for target in terraforms(context, &session, instances.keys().cloned().map(Target::Instance)).await? {
+        instances.remove(&target.to_string());
+        skipped.push(target);
+    }
     skipped.sort();
 
     let fields = BTreeSet::from_iter(args.fields.iter().flat_map(|fields| fields.0.iter().copied()));
@@ -98,6 +102,28 @@ pub async fn import(context: &Context, args: Import) -> Result<Exit> {
     }
     console.answer(json!({"documents": edits::json(&edits), "skipped": skipped, "refused": refused}), &page);
     Ok(Exit::Error.when(!refused.is_empty()))
+}
+
+/// Returns those of `targets` that Terraform declares, and warns that they are left out. Their documents
+/// would outrank Terraform, and so undo its next apply.
+async fn terraforms(
+    context: &Context,
+    session: &Session,
+    targets: impl Iterator<Item = Target>,
+) -> Result<BTreeSet<Target>, Failure> {
+    let documents = match session.engine.terraform_documents(&Vec::from_iter(targets)).await {
+        // `import` also serves people who may read no document at all.
+        Err(failure) if failure.fault == Fault::Denied => return Ok(BTreeSet::new()),
+        read => read?,
+    };
+    let resources = documents.parts().flat_map(|part| &part.resources).filter(|it| it.key.member.is_none());
+    let declared = BTreeSet::from_iter(resources.map(|resource| resource.key.target.clone()));
+    if !declared.is_empty() {
+        context
+            .console
+            .warn_later(format!("left out, since Terraform declares them: {}", some_of(&declared)));
+    }
+    Ok(declared)
 }
 
 /// The ids of the instances that a service launches and terminates, by that service.
@@ -174,7 +200,11 @@ async fn read_cluster(
     cluster: &str,
     bar: &ProgressBar,
 ) -> Result<Option<Imported>, Failure> {
-    let Some(principals) = session.aws().principals(cluster).await? else { return Ok(None) };
+    let Some(mut principals) = session.aws().principals(cluster).await? else { return Ok(None) };
+    let targets =
+        principals.iter().map(|arn| Target::Entry { cluster: cluster.into(), principal: arn.clone() });
+    let declared = terraforms(context, session, targets).await?;
+    principals.retain(|arn| !declared.iter().any(|target| target.principal() == Some(arn.as_str())));
     bar.inc_length(principals.len() as u64);
     let reads = stream::iter(&principals).map(|principal| session.aws().whole_entry(cluster, principal));
     let entries: Vec<_> = reads.buffered(AT_ONCE).inspect(|_| bar.inc(1)).try_collect().await?;

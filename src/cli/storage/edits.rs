@@ -108,6 +108,15 @@ impl Edit {
 
 pub fn page(prefix: &str, edits: &[Edit]) -> Page {
     let shows_new = edits.iter().filter(|edit| edit.old.is_none()).count() <= MOST_NEW_SHOWN;
+    page_of(prefix, edits, shows_new)
+}
+
+/// As [`page`], with the text of every new document, for documents that are in no file.
+pub fn whole_page(prefix: &str, edits: &[Edit]) -> Page {
+    page_of(prefix, edits, true)
+}
+
+fn page_of(prefix: &str, edits: &[Edit], shows_new: bool) -> Page {
     let mut page = Page::default();
     for edit in edits {
         if edit.old.is_some() || shows_new {

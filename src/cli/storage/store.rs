@@ -11,11 +11,12 @@ use crate::aws::{Failure, Hub, Parameter, Sealing};
 use crate::cli::output::console::Console;
 use crate::cli::output::page::count;
 use crate::cli::session::Session;
+use crate::declare::terraform::{self, TerraformDocuments};
 use crate::declare::{Documents, Place, Selector, from_stored, grant, to_stored};
 use crate::model::Settings;
 
 /// Parameter Store takes three writes a second.
-const BETWEEN_WRITES: Duration = Duration::from_millis(350);
+pub const BETWEEN_WRITES: Duration = Duration::from_millis(350);
 
 /// How many times, and how far apart, to retry reading a version that SSM does not return yet.
 const VERSION_READS: u32 = 6;
@@ -27,16 +28,25 @@ pub struct Store {
     pub parameters: BTreeMap<String, Parameter>,
     /// Parameters under the prefix that undrift never reads, because their path is not a document's.
     pub misplaced: Vec<String>,
+    /// The texts of Terraform's documents, by name. `push` and `pull` leave them alone.
+    terraform: BTreeMap<String, String>,
 }
 
 impl Store {
     pub async fn read(session: &Session) -> Result<Self, Failure> {
         let prefix = session.prefix();
-        let mut store = Self { prefix: prefix.into(), parameters: BTreeMap::new(), misplaced: Vec::new() };
+        let mut store = Self {
+            prefix: prefix.into(),
+            parameters: BTreeMap::new(),
+            misplaced: Vec::new(),
+            terraform: BTreeMap::new(),
+        };
         let grants = grant::folder(prefix, None) + "/";
         for parameter in session.hub().parameters_under(prefix).await? {
             if Place::of(prefix, &parameter.name).is_some() {
                 store.parameters.insert(parameter.name.clone(), parameter);
+            } else if terraform::Name::parse(prefix, &parameter.name).is_some() {
+                store.terraform.insert(parameter.name, parameter.text);
             } else if parameter.name != format!("{prefix}/{}", Settings::PARAMETER)
                 && !parameter.name.starts_with(&grants)
             {
@@ -50,6 +60,7 @@ impl Store {
     pub fn documents(&self, edits: &[Edit]) -> Documents {
         let mut texts =
             BTreeMap::from_iter(self.parameters.iter().map(|(name, stored)| (name, stored.text.clone())));
+        texts.extend(self.terraform.iter().map(|(name, text)| (name, text.clone())));
         for edit in edits {
             match &edit.new {
                 Some(text) => texts.insert(&edit.name, to_stored(text)),
@@ -58,6 +69,14 @@ impl Store {
         }
         let mut documents = Documents::default();
         texts.iter().for_each(|(name, text)| documents.insert(&self.prefix, name, text));
+        let terraform = documents.terraform.insert(TerraformDocuments::default());
+        texts.iter().for_each(|(name, text)| terraform.insert(&self.prefix, name, Ok(text)));
+        documents
+    }
+
+    pub fn terraform(&self) -> TerraformDocuments {
+        let mut documents = TerraformDocuments::default();
+        self.terraform.iter().for_each(|(name, text)| documents.insert(&self.prefix, name, Ok(text)));
         documents
     }
 

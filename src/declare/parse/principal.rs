@@ -46,7 +46,7 @@ pub fn spelling(principal: &str) -> (&'static str, String) {
     PrincipalName::parse(principal).map_or((ARN, principal.into()), |name| (name.key(), name.text().into()))
 }
 
-fn by_arn(arn: &Node) -> Parsed<Principal<'_>> {
+pub fn by_arn(arn: &Node) -> Parsed<Principal<'_>> {
     let what = match PrincipalName::new(PrincipalName::ROLE, arn.as_str()) {
         Some(_) => "the ARN of an IAM role or user; a name goes under roleName or permissionSet",
         None => "the ARN of an IAM role or user, such as arn:aws:iam::123456789012:role/dev",

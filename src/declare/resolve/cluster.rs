@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::layers::{self, declared};
+use super::layers::{self, Layer, declared};
 use super::names::{Listing, Names, with_naming};
 use super::tag_layers;
 use crate::declare::parse::document::Document;
 use crate::declare::parse::entry::Entry;
 use crate::declare::parse::{settings, tags};
+use crate::declare::terraform;
 use crate::model::{Declaration, Field, Kind, Mode, Origin, Presence, Principal, Roles, Tags, Undeclared};
 
 /// The access entries that a cluster's documents declare. The default value is a cluster with no documents,
@@ -23,6 +24,8 @@ pub struct ClusterDeclaration {
     /// A name counts as its role's ARN once it is resolved, and until then is a key itself.
     listings: BTreeMap<String, Vec<Listing>>,
     pub(super) names: Names,
+    /// For each principal ARN, the layers of Terraform's resources.
+    pub(in crate::declare) terraform: BTreeMap<String, Vec<Layer>>,
 }
 
 impl Default for ClusterDeclaration {
@@ -33,6 +36,7 @@ impl Default for ClusterDeclaration {
             warnings: Vec::new(),
             listings: BTreeMap::new(),
             names: Names::default(),
+            terraform: BTreeMap::new(),
         }
     }
 }
@@ -85,12 +89,21 @@ impl ClusterDeclaration {
     /// Returns every principal ARN that a document lists, including those with `state: absent`. A name
     /// that is not resolved is returned as text in place of its ARN.
     pub fn principals(&self) -> impl Iterator<Item = &str> {
-        self.listings.keys().map(String::as_str)
+        let owned =
+            self.terraform.keys().filter(|arn| self.is_terraforms(arn) && !self.listings.contains_key(*arn));
+        self.listings.keys().chain(owned).map(String::as_str)
     }
 
     /// Whether a document lists exactly this ARN, or a name that may mean it.
     pub fn lists(&self, principal: &str) -> bool {
-        self.listings.contains_key(principal) || self.names.naming(principal, false).is_some()
+        self.listings.contains_key(principal)
+            || self.names.naming(principal, false).is_some()
+            || self.is_terraforms(principal)
+    }
+
+    /// Whether a Terraform source declares the entry itself, and not only a policy on it.
+    fn is_terraforms(&self, principal: &str) -> bool {
+        self.terraform.get(principal).is_some_and(|layers| layers.iter().any(Layer::owns_entry))
     }
 
     /// Returns each document's version of the entry, highest rank first.
@@ -103,6 +116,11 @@ impl ClusterDeclaration {
     /// Resolves one access entry. `tags` are the live entry's tags, which declare it only if no document
     /// lists it.
     pub fn entry(&self, principal: &str, tags: &Tags, trust_tags: bool) -> Declaration {
+        let layers = self.terraform.get(principal).map_or(&[][..], Vec::as_slice);
+        terraform::entry(self.written_entry(principal, tags, trust_tags), layers, tags, trust_tags)
+    }
+
+    fn written_entry(&self, principal: &str, tags: &Tags, trust_tags: bool) -> Declaration {
         let entries: Vec<&Entry> = self.listings(principal).collect();
         let Some(first) = entries.first() else {
             return layers::resolve(Vec::new(), tags, Kind::Entry, trust_tags);

@@ -8,6 +8,7 @@ use super::broken::{BrokenDocument, BrokenDocuments};
 use super::layers;
 use crate::declare::parse::document::Document;
 use crate::declare::syntax::yaml::ParseError;
+use crate::declare::terraform::TerraformDocuments;
 use crate::declare::{ClusterDeclaration, Place, Selector, from_stored};
 use crate::model::{Declaration, Field, Kind, Roles, Tags, Undeclared, printable};
 
@@ -57,6 +58,8 @@ pub struct Documents {
     shared: BTreeMap<String, Arc<(Selector, Parameter)>>,
     /// What IAM has said of the names in the documents.
     roles: Arc<Roles>,
+    /// `None` for a folder's documents, which leave Terraform's as they are stored.
+    pub terraform: Option<TerraformDocuments>,
 }
 
 impl Documents {
@@ -127,7 +130,9 @@ impl Documents {
     }
 
     pub fn errors(&self) -> impl Iterator<Item = &DocumentError> {
-        self.all().filter_map(|parameter| parameter.document.as_ref().err())
+        self.all()
+            .filter_map(|parameter| parameter.document.as_ref().err())
+            .chain(self.terraform.iter().flat_map(TerraformDocuments::errors))
     }
 
     /// Returns the warnings of the valid documents: text that parses but may be a mistake.
@@ -145,7 +150,9 @@ impl Documents {
         let own = self.instances.get(id).map(Arc::as_ref);
         let applying = own.into_iter().chain(self.shared(|selector| selector.selects_instance(id, tags)));
         let applying = valid(applying)?;
-        let layers = applying.iter().map(|document| &document.layer).collect();
+        let terraform = self.terraform.as_ref().map(|terraform| terraform.instance(id)).transpose()?;
+        let layers =
+            applying.iter().map(|document| &document.layer).chain(terraform.iter().flatten()).collect();
         let mut declaration = layers::resolve(layers, tags, Kind::Instance, trust_tags);
         declaration.warnings.extend(applying.iter().filter_map(|document| {
             let key = printable(document.selector.as_ref()?.nearly_excludes(tags)?);
@@ -172,7 +179,9 @@ impl Documents {
     pub fn cluster(&self, name: &str) -> Result<Option<ClusterDeclaration>, DocumentError> {
         let own = self.clusters.get(name).into_iter().flat_map(BTreeMap::values).map(Arc::as_ref);
         let documents = valid(own.chain(self.shared(|selector| selector.selects_cluster(name))))?;
-        Ok((!documents.is_empty()).then(|| ClusterDeclaration::new(&documents, &self.roles)))
+        let written = (!documents.is_empty()).then(|| ClusterDeclaration::new(&documents, &self.roles));
+        let Some(terraform) = &self.terraform else { return Ok(written) };
+        terraform.add_to_cluster(name, written)
     }
 
     /// Returns the documents that apply to a cluster, without the broken ones.
@@ -203,13 +212,17 @@ impl Documents {
             valid.clusters.get_mut(name).map(|own| own.remove(&error.name));
             broken.push(BrokenDocument { error: error.clone(), is_shared, text: text.clone() });
         }
+        let terraform = valid.terraform.take().unwrap_or_default();
+        for (_, error) in terraform.broken().filter(|(it, _)| it.owner.cluster() == Some(name)) {
+            broken.push(BrokenDocument { error: error.clone(), is_shared: false, text: String::new() });
+        }
         let (sound, broken) = (valid.cluster(name).ok().flatten(), BrokenDocuments(broken));
         let is_watched = match &sound {
             Some(sound) => sound.undeclared != Undeclared::Ignore,
             // A broken shared document may not be meant for this cluster at all.
             None => self.clusters.contains_key(name),
         };
-        let mut declaration = sound.unwrap_or_default();
+        let mut declaration = terraform.lay_under(name, sound.unwrap_or_default());
         declaration.undeclared_origin = None;
         declaration.undeclared =
             if is_watched && !broken.ignores_undeclared() { Undeclared::Report } else { Undeclared::Ignore };
@@ -223,7 +236,11 @@ impl Documents {
 
     /// The instances that have a document of their own.
     pub fn instances(&self) -> impl Iterator<Item = &str> {
-        self.instances.keys().map(String::as_str)
+        let terraform = self.terraform.iter().flat_map(TerraformDocuments::instances);
+        self.instances
+            .keys()
+            .map(String::as_str)
+            .chain(terraform.filter(|id| !self.instances.contains_key(*id)))
     }
 
     /// Returns the text of a resource's own document, in file form.
@@ -238,7 +255,12 @@ impl Documents {
 
     /// Returns a copy with only the documents that could apply to one instance or cluster.
     pub(in crate::declare) fn around(&self, place: &Place) -> Self {
-        let mut few = Self { shared: self.shared.clone(), roles: self.roles.clone(), ..Self::default() };
+        let mut few = Self {
+            shared: self.shared.clone(),
+            terraform: self.terraform.clone(),
+            roles: self.roles.clone(),
+            ..Self::default()
+        };
         match place {
             Place::Instance(id) => {
                 few.instances.extend(self.instances.get(id).map(|own| (id.clone(), own.clone())))

@@ -16,6 +16,7 @@ use crate::model::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     Tag,
+    Terraform,
     /// Holds the document's `priority`.
     Shared(i32),
     Own,

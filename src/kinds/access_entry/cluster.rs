@@ -9,6 +9,7 @@ use crate::declare::{BrokenDocuments, ClusterDeclaration, DocumentError, Documen
 use crate::model::{Declaration, Entry, Grant, Mode, Origin, Source, Target, Trust, Undeclared, tags_of};
 use crate::plan::{EntryFacts, Plan, PrincipalCreation, needs_trust};
 use crate::reconcile::context::Context;
+use crate::reconcile::terraform::TerraformCache;
 
 pub struct Cluster<'a> {
     pub cx: &'a Context<'a>,
@@ -22,6 +23,7 @@ pub struct Cluster<'a> {
     pub undeclared_count: OnceCell<usize>,
     undeclared_origin: Origin,
     principals: OnceCell<Option<Vec<String>>>,
+    whole: OnceCell<Box<Self>>,
 }
 
 impl<'a> Cluster<'a> {
@@ -38,8 +40,41 @@ impl<'a> Cluster<'a> {
             mode: Mode::Enforce,
             doubt: None,
         });
-        let (undeclared_count, principals) = Default::default();
-        Self { cx, iam, name, declaration, broken, grants, undeclared_count, undeclared_origin, principals }
+        let (undeclared_count, principals, whole) = Default::default();
+        Self {
+            cx,
+            iam,
+            name,
+            declaration,
+            broken,
+            grants,
+            undeclared_count,
+            undeclared_origin,
+            principals,
+            whole,
+        }
+    }
+
+    /// Returns the cluster with all of Terraform's entries, for a guard that asks about other entries.
+    /// `self` has only those that are being checked.
+    pub async fn whole(&self) -> Result<&Self, Failure> {
+        let read = async || {
+            let terraform = match self.cx.options.documents.and_then(|local| local.terraform.clone()) {
+                Some(local) => local,
+                None => TerraformCache::new(self.cx).all(&Target::Cluster(self.name.into())).await?,
+            };
+            Ok::<_, Failure>(Box::new(Self {
+                declaration: terraform.lay_under(self.name, self.declaration.clone()),
+                broken: self.broken.clone(),
+                grants: self.grants.clone(),
+                undeclared_count: OnceCell::new(),
+                undeclared_origin: self.undeclared_origin.clone(),
+                principals: self.principals.clone(),
+                whole: OnceCell::new(),
+                ..*self
+            }))
+        };
+        Ok(self.whole.get_or_try_init(read).await?)
     }
 
     /// Returns the principals that have an entry, or `None` if the cluster does not exist.

@@ -24,7 +24,8 @@ pub async fn list_cluster(
     scope: &Scope<'_>,
     name: &str,
 ) -> Result<Vec<(Request, usize)>, Failure> {
-    let (live, documents) = tokio::join!(cx.aws.principals(name), scope.documents.with_grants(name));
+    let documents = scope.documents.with_grants(name, scope.documents.for_cluster(name));
+    let (live, documents) = tokio::join!(cx.aws.principals(name), documents);
     let (mut documents, grants) = documents?;
     report_broken(cx, documents.errors().chain(&grants.broken)).await;
     let mut check = Check::new(scope.request.for_target(Target::Cluster(name.into())));

@@ -53,6 +53,7 @@ pub async fn guard_deletion(
 
 /// Returns whether the documents still want any of the live entries, apart from those of nodes.
 async fn keeps_any_entry(cluster: &Cluster<'_>) -> Result<bool, Failure> {
+    let cluster = cluster.whole().await?;
     let is_kept = |arn: &String| {
         let Declaration { presence, values, .. } = cluster.declare(arn, None);
         let declared_type = values.get(&Field::Type.into()).and_then(|it| it.value.as_ref()?.as_text());
@@ -64,6 +65,7 @@ async fn keeps_any_entry(cluster: &Cluster<'_>) -> Result<bool, Failure> {
 
 /// Counts the entries that would lose access as undeclared, and stops once they exceed the limit.
 async fn count_undeclared(cluster: &Cluster<'_>) -> Result<usize, Failure> {
+    let cluster = cluster.whole().await?;
     let (Cluster { cx, name, .. }, mut count) = (cluster, 0);
     for arn in cluster.principals().await?.into_iter().flatten().filter(|arn| !cluster.declaration.lists(arn))
     {
@@ -131,6 +133,7 @@ async fn other_admin(
     admin: (Timestamp, &str),
     is_granted: bool,
 ) -> Result<OtherAdmin, Failure> {
+    let cluster = cluster.whole().await?;
     let Cluster { cx, iam, name, declaration, .. } = cluster;
     let is_declared_admin = |arn: &str| declares_admin(&cluster.declare(arn, None));
     // The entries are listed again, because this invocation may just have created the new admin.

@@ -3,6 +3,7 @@
 mod cluster;
 mod expiry;
 mod grants;
+mod holds;
 mod lease;
 mod listing;
 mod lockout;

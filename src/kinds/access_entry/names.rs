@@ -22,7 +22,7 @@ pub async fn documents_for(
     cluster: &str,
     requests: &[Request],
 ) -> Result<(Documents, Grants), Failure> {
-    let (mut documents, grants) = cache.with_grants(cluster).await?;
+    let (mut documents, grants) = cache.with_grants(cluster, cache.for_entries(cluster, requests)).await?;
     let arns = Vec::from_iter(
         requests.iter().filter_map(|it| it.target.principal()).filter(|arn| iam.is_local(arn)),
     );

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use super::cluster::Cluster;
 use super::expiry::{is_checked_despite_errors, keep_only_timed};
 use super::grants::{has_grants, plan_grants, standing_entry};
+use super::holds::hold_for_unnamed;
 use super::lockout::guard_deletion;
 use super::names::{self, hold_in_doubt};
 use super::principals::Principals;
@@ -89,6 +90,7 @@ async fn decide(
         check.end_unreadable(&failure);
     }
     let mut check = guard(cluster.cx, check, entry.as_ref().map(|entry| &entry.state), ledger);
+    hold_for_unnamed(cluster, &mut check, entry.as_ref(), ledger);
     if !has_grants && let Err(failure) = guard_deletion(cluster, &mut check).await {
         check.plan.drifts.clear();
         check.end_unreadable(&failure);

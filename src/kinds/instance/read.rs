@@ -38,7 +38,7 @@ pub async fn describe(cx: &Context<'_>, requests: &[Request], cache: &DocumentCa
         (check, found.ok().flatten())
     }));
     if let Ok(documents) = &documents {
-        let is_own = |name: &str| ids.iter().any(|id| name.ends_with(id));
+        let is_own = |name: &str| ids.iter().any(|id| name.contains(id));
         let errors = documents.errors().filter(|error| blocking.contains(&error.name) || is_own(&error.name));
         report_broken(cx, errors).await;
     }

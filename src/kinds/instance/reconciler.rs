@@ -35,6 +35,8 @@ const READING: Duration = Duration::from_millis(5200);
 /// This many instances are written without testing again how old their reads are. At EC2's default
 /// share, ten calls of one kind take eight seconds.
 const ROUND: usize = 10;
+/// What an instance is taken to cost if its documents have not been read.
+const UNKNOWN_CALLS: usize = 3;
 
 pub struct Instances<'a> {
     cx: &'a Context<'a>,
@@ -98,6 +100,10 @@ impl Reconciler for Instances<'_> {
             return Ok(Page::new(Vec::new(), next));
         }
         let ids = Vec::from_iter(instances.iter().map(|instance| instance.id.clone()));
+        if scope.may_defer && !scope.documents.terraform.can_read_instances(ids.len()).await? {
+            let request = |id| (scope.request.for_target(Target::Instance(id)), UNKNOWN_CALLS);
+            return Ok(Page::new(ids.into_iter().map(request).collect(), next));
+        }
         let documents = scope.documents.for_instances(&ids).await?;
         report_broken(self.cx, documents.errors()).await;
 

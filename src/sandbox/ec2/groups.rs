@@ -101,3 +101,19 @@ pub fn vpc_associations(account: &Account, params: &Value) -> Answer {
     let (page, token) = account.page(listed.iter().map(|(key, each)| (key.as_str(), each)), &after, limit);
     Ok(json!({"securityGroupVpcAssociationSet": page, "nextToken": token}))
 }
+
+/// DescribeVpcs, for Terraform's provider. The account has the default VPC, and those that its groups are in.
+pub fn vpcs(account: &Account, params: &Value) -> Answer {
+    let mut ids = Vec::from_iter(
+        account.ec2.groups.values().map(|group| group.vpc.as_str()).chain([crate::sandbox::DEFAULT_VPC]),
+    );
+    ids.sort_unstable();
+    ids.dedup();
+    let named = params.texts("VpcId");
+    for id in &named {
+        require!(ids.contains(id), "InvalidVpcID.NotFound", "The vpc ID '{id}' does not exist");
+    }
+    ids.retain(|id| named.is_empty() || named.contains(id));
+    let describe = |id: &&str| json!({"vpcId": id, "state": "available", "isDefault": *id == crate::sandbox::DEFAULT_VPC});
+    Ok(json!({"vpcSet": Value::from_iter(ids.iter().map(describe))}))
+}

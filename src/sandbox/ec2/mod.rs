@@ -244,6 +244,8 @@ pub fn answer(account: &mut Account, action: &str, params: &Value) -> Answer {
         "ModifyInstanceCreditSpecification" => modify::credits(account, params),
         "MonitorInstances" => modify::monitoring(account, params, "pending", "enabled"),
         "UnmonitorInstances" => modify::monitoring(account, params, "disabling", "disabled"),
+        "DescribeTags" => tags::describe(account, params),
+        "DescribeVpcs" => groups::vpcs(account, params),
         "CreateTags" => tags::create(account, params),
         "DeleteTags" => tags::delete(account, params),
         "AssociateIamInstanceProfile" => profiles::associate(account, params),

@@ -1,7 +1,8 @@
 //! Tags on instances.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::describe::Filters;
 use super::instance::Instance;
 use super::{done, save};
 use crate::sandbox::account::Account;
@@ -87,4 +88,24 @@ pub fn delete(account: &mut Account, params: &Value) -> Answer {
         }
         Ok(())
     })
+}
+
+/// DescribeTags, in one page. undrift does not call it, but Terraform's provider does.
+pub fn describe(account: &Account, params: &Value) -> Answer {
+    let filters = Filters::new(params, &["key", "resource-id", "resource-type", "value"])?;
+    let mut set = Vec::new();
+    for (_, instance) in account.ec2.instances.under("", "", account.read_moment()) {
+        for (key, value) in &instance.tags {
+            let values = |name: &str| match name {
+                "key" => vec![key.as_str()],
+                "resource-id" => vec![instance.id.as_str()],
+                "resource-type" => vec!["instance"],
+                _ => vec![value.as_str()],
+            };
+            if filters.accept(values) {
+                set.push(json!({"resourceId": instance.id, "resourceType": "instance", "key": key, "value": value}));
+            }
+        }
+    }
+    Ok(json!({"tagSet": set}))
 }

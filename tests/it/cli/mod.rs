@@ -14,6 +14,7 @@ mod pushing;
 mod races;
 mod revoking;
 mod slips;
+mod terraform;
 mod walk;
 
 use std::cell::RefCell;
@@ -229,6 +230,7 @@ fn recorded_name(line: &str) -> Option<&str> {
     match line.split_whitespace().next()? {
         _ if line.contains("--prefix") => None,
         "doctor" if line.contains("--clear") => Some("doctor --clear"),
+        "terraform" if line.starts_with("terraform list") => Some("terraform list"),
         command => Some(command),
     }
 }

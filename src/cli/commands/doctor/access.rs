@@ -10,10 +10,17 @@ use crate::model::{ADMIN_POLICY, Access, Arn, Severity, Status, Target};
 
 pub(super) async fn access(session: &Session, store: &Store) -> Result<Findings, Failure> {
     let (documents, mut findings) = (store.documents(&[]), Vec::new());
+    let mut written = documents.clone();
+    written.terraform = None;
     for name in session.aws().clusters().await? {
         if matches!(documents.cluster(&name), Ok(None)) {
             let message = format!(
                 "{name} has no document, so undrift does not watch who has access to it: run `undrift import cluster/{name}`"
+            );
+            findings.push((Grade::Note, message));
+        } else if matches!(written.cluster(&name), Ok(None)) {
+            let message = format!(
+                "only Terraform declares entries of {name}, so undrift does not watch its other entries: add a document that sets `undeclared`"
             );
             findings.push((Grade::Note, message));
         }

@@ -21,7 +21,7 @@ use crate::cli::output::render;
 use crate::cli::session::{Context, Session};
 use crate::cli::storage::order::is_bridge;
 use crate::cli::storage::store::Store;
-use crate::cli::{Exit, args, times};
+use crate::cli::{Exit, args, terraform, times};
 use crate::declare::{Place, Selector};
 use crate::engine::{START_OVERDUE, Vitals};
 use crate::model::{Mode, Settings, Target, tags_of};
@@ -71,6 +71,7 @@ pub async fn doctor(context: &Context, args: args::Doctor) -> Result<Exit> {
                 checks.extend(ledger(&vitals, settings, aws.now()).map(|(name, found)| (name, Ok(found))));
                 checks.push(("findings", session.engine.undelivered().await.map(undelivered)));
                 checks.push(("table", unreadable(&session, &vitals).await));
+                checks.push(("terraform", applies(&session).await));
             }
             Err(failure) => checks.push(("table", Err(failure))),
         }
@@ -238,6 +239,14 @@ async fn stored_grants(session: &Session) -> Result<Findings, Failure> {
     Ok(findings)
 }
 
+/// Finds nothing unless a Terraform apply has begun and not finished.
+async fn applies(session: &Session) -> Result<Findings, Failure> {
+    let holds = terraform::describe_holds(&session.engine.held(None).await?, session.aws().now()).into_iter();
+    Ok(holds
+        .map(|(is_overdue, message)| (if is_overdue { Grade::Problem } else { Grade::Note }, message))
+        .collect())
+}
+
 async fn keys(session: &Session) -> Result<Findings, Failure> {
     let problems = key_problems(session).await?.into_iter();
     Ok(problems.map(|it| (if it.is_certain { Grade::Problem } else { Grade::Note }, it.message)).collect())
@@ -291,6 +300,8 @@ async fn instances(session: &Session, store: &Store) -> Result<Findings, Failure
                 && !live.iter().any(|(id, tags)| selector.selects_instance(id, tags))
         }
     });
+    let exists = |target: &Target| target.cluster().is_some() || live.contains_key(&target.to_string());
+    let problems = problems.into_iter().chain(terraform::vanished(&store.terraform(), exists));
     Ok(each(Grade::Problem, problems, format!("{} found, and each of their documents applies", live.len())))
 }
 
@@ -303,7 +314,9 @@ async fn clusters(session: &Session, store: &Store) -> Result<Findings, Failure>
             !selector.may_select_instances() && !live.iter().any(|name| selector.selects_cluster(name))
         }
     });
-    let mut findings = Vec::from_iter(problems.into_iter().map(|message| (Grade::Problem, message)));
+    let exists = |target: &Target| target.cluster().is_none_or(|name| live.iter().any(|it| it == name));
+    let problems = problems.into_iter().chain(terraform::vanished(&store.terraform(), exists));
+    let mut findings = Vec::from_iter(problems.map(|message| (Grade::Problem, message)));
     for name in live.iter().filter(|name| !matches!(documents.cluster(name), Ok(None))) {
         findings.push(match session.aws().principals(name).await {
             Ok(_) => continue,

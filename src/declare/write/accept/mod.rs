@@ -49,6 +49,7 @@ fn check_no_drift(live: &Live<'_>, declaration: &Declaration, paths: &[Path]) ->
     match paths.iter().find_map(|path| live.drift(declaration, path)).map(|origin| &origin.source) {
         None => Ok(()),
         Some(Source::Tag(key)) => Err(format!("the tag {key} would still declare it: change that tag")),
+        Some(source @ Source::Terraform { .. }) => Err(format!("{source} would still declare it")),
         Some(source) => Err(format!("{source} would still declare it: edit that document")),
     }
 }

@@ -260,7 +260,8 @@ async fn an_event_reads_the_grants_in_the_same_round_trip_as_the_documents() {
     let calls = desk.sandbox.take_calls();
     let reads =
         calls.iter().filter(|call| ["GetParametersByPath", "DescribeAccessEntry"].contains(&&*call.action));
-    let first = Vec::from_iter(reads.take(4));
+    let first = Vec::from_iter(reads.take(5));
+    assert!(first.iter().any(|call| call.to_string().contains("/undrift/terraform/")));
     assert!(first.iter().any(|call| call.params["Path"] == "/undrift/grants/prod"));
     assert!(first.iter().all(|call| call.time == first[0].time), "{first:#?}");
 }
