@@ -85,7 +85,7 @@ impl Session {
 pub fn refusal_for_name(checked: &Checked, all: &[Checked]) -> Option<Refusal> {
     let target = &checked.report.target;
     if let (Target::Cluster(_), Some(drift)) = (target, checked.plan.drifts.first()) {
-        let reason = format!("a name stands for no one role: edit {}, or mend the role", drift.source);
+        let reason = format!("a name stands for no one role: edit {}, or fix the role", drift.source);
         return Some(Refusal { subject: target.to_string(), reason });
     }
     // The new role's entry is missing because it has not been made yet. Nobody deleted it.

@@ -42,7 +42,7 @@ struct Stored {
 #[derive(Debug, Clone, Default)]
 pub struct Grants {
     /// By entry, in order of name.
-    pub sound: BTreeMap<Target, Vec<Grant>>,
+    pub valid: BTreeMap<Target, Vec<Grant>>,
     /// These give nothing, and block nothing.
     pub broken: Vec<DocumentError>,
 }
@@ -63,7 +63,7 @@ impl Grants {
 
     /// Adds a grant, or replaces the one of its name.
     pub fn put(&mut self, entry: Target, grant: Grant) {
-        let grants = self.sound.entry(entry).or_default();
+        let grants = self.valid.entry(entry).or_default();
         grants.retain(|other| other.name != grant.name);
         grants.push(grant);
         grants.sort_by(|a, b| a.name.cmp(&b.name));
@@ -71,16 +71,16 @@ impl Grants {
 
     /// Drops what is not for this entry.
     pub fn keep_only(&mut self, prefix: &str, entry: &Target) {
-        self.sound.retain(|other, _| other == entry);
+        self.valid.retain(|other, _| other == entry);
         self.broken.retain(|error| entry_of(prefix, &error.name).as_ref() == Some(entry));
     }
 
     pub fn of(&self, entry: &Target) -> &[Grant] {
-        self.sound.get(entry).map_or(&[], Vec::as_slice)
+        self.valid.get(entry).map_or(&[], Vec::as_slice)
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&Target, &Grant)> {
-        self.sound.iter().flat_map(|(entry, grants)| grants.iter().map(move |grant| (entry, grant)))
+        self.valid.iter().flat_map(|(entry, grants)| grants.iter().map(move |grant| (entry, grant)))
     }
 }
 

@@ -1,5 +1,4 @@
 mod behaviours;
-mod brakes;
 mod cli;
 mod clusters;
 mod declarations;
@@ -8,6 +7,7 @@ mod field_reports;
 mod fields;
 mod findings;
 mod foreseen;
+mod guards;
 mod handler;
 mod isolation;
 mod lost_access;

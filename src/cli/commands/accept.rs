@@ -47,7 +47,7 @@ impl Home {
 
 pub async fn accept(context: &Context, args: Accept) -> Result<Exit> {
     let console = &context.console;
-    let folder = args.dir.map(|dir| Folder::sound(context, &dir)).transpose()?;
+    let folder = args.dir.map(|dir| Folder::read_valid(context, &dir)).transpose()?;
     let session = context.connect().await?;
     let targets = session.targets(&args.scope.targets).await?;
     let (mut documents, home) = match folder {

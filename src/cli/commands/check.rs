@@ -18,7 +18,7 @@ use crate::model::Reason;
 
 pub async fn plan(context: &Context, args: Plan) -> Result<Exit> {
     let documents =
-        args.dir.map(|dir| Folder::sound(context, &dir)).transpose()?.map(|folder| folder.documents());
+        args.dir.map(|dir| Folder::read_valid(context, &dir)).transpose()?.map(|folder| folder.documents());
     let session = context.connect().await?;
     let targets = session.targets(&args.scope.targets).await?;
     let options =

@@ -48,7 +48,7 @@ fn affected_targets(prefix: &str, edits: &[Edit]) -> Vec<Target> {
 }
 
 pub async fn push(context: &Context, args: Push) -> Result<Exit> {
-    let (console, folder) = (&context.console, Folder::sound(context, &args.dir)?);
+    let (console, folder) = (&context.console, Folder::read_valid(context, &args.dir)?);
     let session = context.connect().await?;
     let store = Store::read(&session).await?;
 

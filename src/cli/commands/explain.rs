@@ -153,7 +153,7 @@ fn table(rows: &[Row]) -> Page {
 
 pub async fn explain(context: &Context, args: Explain) -> Result<Exit> {
     let documents =
-        args.dir.map(|dir| Folder::sound(context, &dir)).transpose()?.map(|folder| folder.documents());
+        args.dir.map(|dir| Folder::read_valid(context, &dir)).transpose()?.map(|folder| folder.documents());
     let session = context.connect().await?;
     let target = session.resource(&args.target).await?;
     let mut checked = session

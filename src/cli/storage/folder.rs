@@ -145,7 +145,7 @@ impl Folder {
     }
 
     /// Reads a folder, prints its warnings and errors, and fails unless `validate` would pass it.
-    pub fn sound(context: &Context, root: &Path) -> Result<Self> {
+    pub fn read_valid(context: &Context, root: &Path) -> Result<Self> {
         let folder = Self::read(context.prefix()?, root)?;
         let (errors, warnings) = folder.remarks()?;
         warnings.iter().for_each(|warning| context.console.warn(warning));

@@ -27,9 +27,9 @@ impl BrokenDocuments {
         self.0.iter().any(|broken| letters(&broken.text).contains("undeclaredignore"))
     }
 
-    /// Returns one that might change what `sound`, the declaration without them, says of a principal.
-    pub fn related(&self, principal: &str, sound: &ClusterDeclaration) -> Option<&DocumentError> {
-        let has_own = sound.listings(principal).any(|entry| entry.layer.rank == Rank::Own);
+    /// Returns one that might change what `valid`, the declaration without them, says of a principal.
+    pub fn related(&self, principal: &str, valid: &ClusterDeclaration) -> Option<&DocumentError> {
+        let has_own = valid.listings(principal).any(|entry| entry.layer.rank == Rank::Own);
         let is_related = |broken: &&BrokenDocument| match has_own {
             // The cluster's own listing outweighs every shared one.
             true => !broken.is_shared && mentions(&broken.text, principal),

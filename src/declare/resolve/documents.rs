@@ -216,13 +216,13 @@ impl Documents {
         for (_, error) in terraform.broken().filter(|(it, _)| it.owner.cluster() == Some(name)) {
             broken.push(BrokenDocument { error: error.clone(), is_shared: false, text: String::new() });
         }
-        let (sound, broken) = (valid.cluster(name).ok().flatten(), BrokenDocuments(broken));
-        let is_watched = match &sound {
-            Some(sound) => sound.undeclared != Undeclared::Ignore,
+        let (declared, broken) = (valid.cluster(name).ok().flatten(), BrokenDocuments(broken));
+        let is_watched = match &declared {
+            Some(declared) => declared.undeclared != Undeclared::Ignore,
             // A broken shared document may not be meant for this cluster at all.
             None => self.clusters.contains_key(name),
         };
-        let mut declaration = terraform.lay_under(name, sound.unwrap_or_default());
+        let mut declaration = terraform.lay_under(name, declared.unwrap_or_default());
         declaration.undeclared_origin = None;
         declaration.undeclared =
             if is_watched && !broken.ignores_undeclared() { Undeclared::Report } else { Undeclared::Ignore };

@@ -57,7 +57,7 @@ impl TerraformDocuments {
         self.all().filter_map(|document| document.as_ref().err().map(Box::as_ref))
     }
 
-    /// Returns the sound documents.
+    /// Returns the valid documents.
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
         self.all().flatten()
     }
@@ -67,7 +67,7 @@ impl TerraformDocuments {
         resources.map(|((_, key), resource)| (key.clone(), resource.clone())).collect()
     }
 
-    /// Returns the instances and entries that any sound document is about.
+    /// Returns the instances and entries that any valid document is about.
     pub fn targets(&self) -> BTreeSet<&Target> {
         self.parts().flat_map(|part| &part.resources).map(|resource| &resource.key.target).collect()
     }
@@ -80,7 +80,7 @@ impl TerraformDocuments {
 
     /// Returns a layer for each resource on an instance. It fails if one of its documents is broken.
     pub(in crate::declare) fn instance(&self, id: &str) -> Result<Vec<Layer>, DocumentError> {
-        let resources = latest(self.sound(&Target::Instance(id.into()))?);
+        let resources = latest(self.valid(&Target::Instance(id.into()))?);
         Ok(resources.into_iter().map(|((source, _), resource)| layer(source, resource)).collect())
     }
 
@@ -90,7 +90,7 @@ impl TerraformDocuments {
         name: &str,
         written: Option<ClusterDeclaration>,
     ) -> Result<Option<ClusterDeclaration>, DocumentError> {
-        if self.sound(&Target::Cluster(name.into()))?.is_empty() {
+        if self.valid(&Target::Cluster(name.into()))?.is_empty() {
             return Ok(written);
         }
         Ok(Some(self.lay_under(name, written.unwrap_or_default())))
@@ -106,7 +106,7 @@ impl TerraformDocuments {
         cluster
     }
 
-    fn sound(&self, owner: &Target) -> Result<Vec<&Part>, DocumentError> {
+    fn valid(&self, owner: &Target) -> Result<Vec<&Part>, DocumentError> {
         self.of(owner).map(|document| document.as_ref().map_err(|broken| broken.1.clone())).collect()
     }
 }

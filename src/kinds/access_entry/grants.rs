@@ -57,7 +57,7 @@ pub async fn plan_grants(
     if !cx.hub.has_table() {
         obstacle = Some(Verdict::Held(Reason::NoTable, "ending a grant needs the stack's table".into()));
     } else if let Some(error) = cluster.related_broken_document(principal) {
-        let message = format!("{} is broken, and may declare this entry: mend it first", error.name);
+        let message = format!("{} is broken, and may declare this entry: fix it first", error.name);
         obstacle = Some(Verdict::Held(Reason::Conflict, message));
     }
 

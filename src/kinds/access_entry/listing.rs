@@ -96,7 +96,7 @@ pub async fn list_cluster(
                 || (reports && !declaration.lists(arn) && broken.related(arn, &declaration).is_none())
         });
     }
-    principals.extend(grants.sound.keys().filter_map(Target::principal));
+    principals.extend(grants.valid.keys().filter_map(Target::principal));
     let (mut listed, unlisted): (Vec<_>, Vec<_>) =
         principals.into_iter().partition(|arn| declaration.lists(arn));
     listed.retain(|arn| only.is_none_or(|only| is_among(only, arn)));

@@ -110,12 +110,15 @@ async fn a_role_that_only_looks_like_a_permission_sets_is_undeclared_even_while_
         sso("Ops_ReadOnly", OLD),
         sso("Ops", OLD).replace("123456789012", "210987654321"),
     ];
-    let entries = lookalikes.iter().map(|arn| holding(arn, VIEW));
-    let desk = Desk::naming(&[item("permissionSet: Ops", EDIT)], entries);
+    // Documents that keep none of the live entries would be taken for a bad edit, and revoke nothing.
+    let kept = role_arn("kept");
+    let entries = lookalikes.iter().chain([&kept]).map(|arn| holding(arn, VIEW));
+    let items = [item("permissionSet: Ops", EDIT), item(&format!("principalArn: '{kept}'"), VIEW)];
+    let desk = Desk::naming(&items, entries);
     desk.run("plan cluster/prod").await.says("the account has no role for the permission set Ops");
     desk.sandbox.inject(Fault::new(Effect::Deny).on("iam:ListRoles"));
     desk.sweep_and_wait().await;
-    assert_eq!(desk.access(), access([]));
+    assert_eq!(desk.access(), access([(&kept, VIEW)]));
 }
 
 #[tokio::test(start_paused = true)]
