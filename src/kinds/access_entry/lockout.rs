@@ -149,19 +149,26 @@ async fn other_admin(
             continue;
         };
         cx.aws.read_policies(name, &mut other).await?;
-        // An admin by grant cannot take over from a standing one, or its grant could never end.
         let target = Target::Entry { cluster: name.to_string(), principal: arn.clone() };
-        if !is_granted && !cluster.grants.of(&target).is_empty() {
+        let mut standing = other.clone();
+        if !cluster.grants.of(&target).is_empty() {
             let record = cx.hub.read_one::<Record>(&keys::record(&target)).await?;
-            other.state = record.data.granted.standing_state(&other.state);
+            standing.state = record.data.granted.standing_state(&other.state);
+        }
+        let is_standing_admin = admin_since(&standing, PrincipalCreation::Unknown).is_some();
+        // An admin by grant cannot take over from a standing one, or its grant could never end.
+        if !is_granted && !is_standing_admin {
+            continue;
         }
         let Some(since) = admin_since(&other, PrincipalCreation::Unknown) else { continue };
         let declared = cluster.declare(arn, Some(&other));
         let trust = cluster.trust(&other, &declared, &mut Plan::default()).await;
         let plan = plan_entry(&EntryFacts { trust, ..cluster.facts(arn, Some(&other), &declared) }, cx.now());
-        // That plan knows nothing of grants.
-        let stays_by_grant = is_granted && cluster.active_grants(arn).any(grants_admin);
-        if !outlasts((since, arn), &plan, admin) && !stays_by_grant {
+        // That plan knows nothing of grants. One standing admin always stays, so any of them, even one that
+        // is to be removed, lets a grant end.
+        let lets_grant_end =
+            is_granted && (is_standing_admin || cluster.active_grants(arn).any(grants_admin));
+        if !outlasts((since, arn), &plan, admin) && !lets_grant_end {
             continue;
         }
         let (why, may_pass) = match iam.creation(arn).await {

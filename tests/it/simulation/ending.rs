@@ -135,12 +135,27 @@ impl Simulation {
         let is_swap = path == "iamInstanceProfile" && facts.contains_key(path);
         let is_impaired =
             || matches!(self.world.sandbox.instance(&resource.target()).health, Health::Impaired(_));
+        let keeps_any_entry = || {
+            let now = self.world.sandbox.now();
+            let mut entries =
+                survey(&self.world.sandbox).into_keys().filter(|it| matches!(it, Resource::Entry(_)));
+            entries.any(|it| {
+                oracle
+                    .wishes(&it, now, now)
+                    .pop()
+                    .unwrap()
+                    .wants("state")
+                    .is_some_and(|it| it.value.is_some())
+            })
+        };
         let excuses = [
             ("invalid", wish.broken),
+            // Beside a broken document, an undeclared entry is reported and not written.
+            ("undeclared", wish.broken && wish.stray),
             ("report-mode", !want.enforced),
-            ("limit", wish.revokes && oracle.documents().all(|document| document.entries.is_empty())),
+            ("limit", wish.revokes && !keeps_any_entry()),
             ("needs-stop", needs_restart && has_no_leave),
-            ("unsupported", may_restart && value(facts, "disableApiStop") == Some("true")),
+            ("unsupported", needs_restart && value(facts, "disableApiStop") == Some("true")),
             ("unsupported", may_restart && is_impaired()),
             ("unsupported", is_swap && value(facts, "power") == Some("stopped")),
             ("restart-tried", may_restart && oracle.stops(resource) > 0),

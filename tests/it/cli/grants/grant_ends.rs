@@ -316,6 +316,22 @@ async fn an_admin_by_grant_does_not_take_over_from_the_last_standing_admin() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_grant_ends_though_the_only_standing_admin_is_newer_and_is_to_be_removed_too() {
+    let (desk, newer) = (granted().await, role_arn("newer"));
+    desk.sandbox.remove_entry("prod", &role_arn("admin"));
+    desk.declare(
+        "clusters/prod/admin",
+        &format!("accessEntries: [{{principalArn: '{newer}', state: absent}}]"),
+    );
+    desk.sandbox.add_principal(&newer);
+    desk.eks.create_access_entry().cluster_name("prod").principal_arn(&newer).send().await.unwrap();
+    desk.associate(&newer, ADMIN, &[]).await;
+    desk.changes();
+    assert_eq!(desk.changes_within(minutes(56)).await, [DROP_ADMIN]);
+    assert_eq!(desk.sandbox.entry("prod", &newer).unwrap().policies.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn revoke_claims_no_success_while_the_table_cannot_be_read() {
     let desk = granted().await;
     desk.sandbox.inject(Fault::new(Effect::ServerError).on("dynamodb:BatchGetItem"));
