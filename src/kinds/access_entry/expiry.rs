@@ -76,6 +76,11 @@ pub fn poll(cx: &Context<'_>, check: &mut Check) {
         return;
     }
     check.is_left_to_polls = true;
+    if !check.record.was_read() {
+        // Without the record, every poll would schedule each grant's end again, and each of those would
+        // start polls of its own. The first check that reads the record schedules them.
+        check.further.clear();
+    }
     if cx.hop >= MAX_HOPS {
         // A chain of messages this long goes on through the table. With a time that has passed, all the
         // checks at its end share one item, and the next tick starts one new chain.

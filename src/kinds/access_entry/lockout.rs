@@ -109,9 +109,10 @@ pub async fn guard_admin(
         let may_be_admin = entry.associated.contains_key(ADMIN_POLICY);
         return if may_be_admin { lease.demote(&entry.principal).await } else { Ok(()) };
     };
-    match other_admin(cluster, lease, (since, &entry.principal), removes_only_granted_admin(&check.plan))
-        .await?
-    {
+    let standing = Entry { state: check.record.data.granted.standing_state(&entry.state), ..entry.clone() };
+    let is_granted = removes_only_granted_admin(&check.plan)
+        || admin_since(&standing, PrincipalCreation::Unknown).is_none();
+    match other_admin(cluster, lease, (since, &entry.principal), is_granted).await? {
         OtherAdmin::Found => return lease.demote(&entry.principal).await,
         OtherAdmin::None => keep_last_admin(&mut check.plan),
         OtherAdmin::InDoubt { arn, why, may_pass } => {

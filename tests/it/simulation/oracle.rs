@@ -15,7 +15,7 @@ use super::documents::{Document, Wish, places};
 use super::facts::{
     ADMIN, CLUSTER, Facts, NAMESPACES, NEEDING_STOP, Resource, is_admin, level, members, survey, value,
 };
-use super::reports::{INVOCATION, Reports, Written};
+use super::reports::{INVOCATION, Reports, Written, may_name};
 
 const GRACE: Duration = Duration::from_secs(600);
 /// Five minutes, from a launch time that EC2 gives to the second.
@@ -446,7 +446,7 @@ impl Oracle {
         } else if restart.is_some() {
             paths = NEEDING_STOP.map(String::from).into();
         }
-        if !paths.is_empty() && call.to_string().contains(resource.name()) {
+        if !paths.is_empty() && may_name(&call.to_string(), resource.name()) {
             let (began, is_restart) =
                 (restart.map_or(began, |opened| opened - INVOCATION), restart.is_some());
             self.reports.writes.push(Written {

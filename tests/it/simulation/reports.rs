@@ -44,6 +44,11 @@ fn plain(text: &str) -> String {
     text.replace("[\"", ".").replace("\"]", "")
 }
 
+/// A call that replaces or removes a profile names only the association.
+pub fn may_name(call: &str, resource: &str) -> bool {
+    call.contains(resource) || call.contains("AssociationId=")
+}
+
 fn time_of(finding: &Value) -> Timestamp {
     finding["time"].as_str().unwrap().parse().unwrap()
 }
@@ -95,7 +100,7 @@ impl Reports {
             let name = finding["target"].as_str().unwrap().rsplit('/').next().unwrap();
             let writing = time_of(finding)..time_of(finding) + INVOCATION;
             let is_made =
-                self.attempts.iter().any(|(time, call)| writing.contains(time) && call.contains(name));
+                self.attempts.iter().any(|(time, call)| writing.contains(time) && may_name(call, name));
             let claims = finding["changes"].as_array().unwrap().iter().any(is_claimed);
             ensure!(is_made || !claims, Unreported, "no write lies behind {finding}");
         }

@@ -332,6 +332,20 @@ async fn a_grant_ends_though_the_only_standing_admin_is_newer_and_is_to_be_remov
 }
 
 #[tokio::test(start_paused = true)]
+async fn polls_while_the_table_is_down_do_not_each_schedule_the_grants_end() {
+    let desk = granted().await;
+    desk.pump.run_for(minutes(50)).await;
+    desk.sandbox.inject(Fault::new(Effect::ServerError).on("dynamodb:*"));
+    desk.associate(DEV, EDIT, &[]).await;
+    desk.pump.run_for(minutes(2)).await;
+    let waiting = desk.sandbox.messages(undrift::sandbox::Queue::Event);
+    assert!((1..=3).contains(&waiting.len()), "{waiting:#?}");
+    desk.sandbox.clear_faults();
+    desk.pump.run_for(minutes(4)).await;
+    assert_eq!(desk.dev_access(), Some(access_of(&viewer().with_policy(EDIT, &[]))));
+}
+
+#[tokio::test(start_paused = true)]
 async fn revoke_claims_no_success_while_the_table_cannot_be_read() {
     let desk = granted().await;
     desk.sandbox.inject(Fault::new(Effect::ServerError).on("dynamodb:BatchGetItem"));
