@@ -52,7 +52,7 @@ pub const LAPSE: Duration = Duration::from_millis(500);
 /// A timetable runs this much slower than the steady rate, so that a small backlog drains away.
 const TIMETABLE_SLACK: f64 = 1.01;
 /// In Parameter Store's bucket, the access lane's timetable runs this much slower.
-/// In the scale benchmark's storm, less makes fresh events miss their target, and more the storm's own changes.
+/// In the scale benchmark's storm, less delays fresh events, and more delays the storm's own changes.
 const ACCESS_STRETCH: f64 = 2.6;
 
 /// Comes before the member's id in the name of its own timetable.

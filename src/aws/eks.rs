@@ -30,7 +30,7 @@ impl<'a> EntryAddress<'a> {
         Self { cluster, principal, arn: RefCell::new(live.map(|entry| entry.arn.clone())) }
     }
 
-    fn arn(&self) -> Result<String, Failure> {
+    pub fn arn(&self) -> Result<String, Failure> {
         required(Api::CreateAccessEntry, "accessEntryArn", self.arn.borrow().clone())
     }
 }
@@ -131,8 +131,11 @@ impl Aws {
         }
     }
 
-    /// Adds the entry's policies to its state.
+    /// Adds the entry's policies to its state, unless they have been read.
     pub async fn read_policies(&self, cluster: &str, entry: &mut Entry) -> Result<(), Failure> {
+        if entry.has_policies {
+            return Ok(());
+        }
         let api = Api::ListAssociatedAccessPolicies;
         let read = async |token| {
             let request = self

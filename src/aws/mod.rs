@@ -37,7 +37,7 @@ mod sts;
 mod trails;
 mod trust;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -110,6 +110,8 @@ struct Shared {
     /// Holds the items in memory when no table is configured.
     memory: RefCell<store::Memory>,
     pacer: pace::Pacer,
+    /// The last messages for a queue may or may not have been taken.
+    was_send_unanswered: Cell<bool>,
     /// Set in a member account.
     spoke: Option<spoke::Spoke>,
     // Built on first use, since a cold start should pay only for the services that it calls.
@@ -157,6 +159,7 @@ impl Shared {
             table: settings.table.clone(),
             memory: RefCell::default(),
             pacer: pace::Pacer::new(settings),
+            was_send_unanswered: Cell::new(false),
             spoke: None,
             sts: OnceCell::new(),
             ec2: OnceCell::new(),

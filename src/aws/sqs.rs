@@ -30,7 +30,15 @@ impl Hub {
             });
             let request =
                 self.sqs().send_message_batch().queue_url(queue).set_entries(Some(entries.collect()));
-            let output = self.0.call(Api::SendMessageBatch, || request.clone().send()).await?;
+            // SQS may take a message and not answer. While it does that, every further attempt would add a copy, and
+            // each copy would send copies of its own.
+            let (send, was_unanswered) = (|| request.clone().send(), &self.0.shared.was_send_unanswered);
+            let output = match was_unanswered.get() {
+                true => self.0.call_once(Api::SendMessageBatch, send).await,
+                false => self.0.call(Api::SendMessageBatch, send).await,
+            };
+            was_unanswered.set(output.as_ref().is_err_and(|failure| failure.may_have_landed));
+            let output = output?;
             if let Some(failed) = output.failed().first() {
                 return Err(Failure::new(Api::SendMessageBatch, Fault::Unavailable, failed.code()));
             }

@@ -25,7 +25,7 @@ pub struct Granted {
     first_read: BTreeMap<String, Timestamp>,
     /// When the entry that the notes are about was created, once a read has shown it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) entry_created: Option<Timestamp>,
+    entry_created: Option<Timestamp>,
     /// By [`key`]. The entry itself is among them if only a grant has made it exist.
     additions: BTreeMap<String, Addition>,
 }
@@ -39,6 +39,29 @@ struct Addition {
     written: Vec<Scope>,
     /// When it was last written.
     at: Timestamp,
+    /// In the note of the entry itself, which entry that is. Someone may have made another for the same principal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    entry: Option<MadeEntry>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum MadeEntry {
+    Arn(String),
+    /// undrift set out to create it at this time, and has not seen EKS's answer.
+    Asked(Timestamp),
+}
+
+impl MadeEntry {
+    fn is(&self, live: &Entry) -> bool {
+        match self {
+            Self::Arn(arn) => *arn == live.arn,
+            // EKS may give the time of creation in whole seconds.
+            Self::Asked(at) => {
+                (at.as_second()..(*at + LANDING).as_second()).contains(&live.created.as_second())
+            }
+        }
+    }
 }
 
 fn key(path: &Path) -> String {
@@ -161,11 +184,26 @@ impl Granted {
             .retain(|name, _| entry.state.contains_key(&Path::member(Field::AccessPolicies, name)));
         let has_access =
             entry.state.keys().any(is_access) || has_own_username(&entry.principal, &entry.state);
-        (is_wanted || has_access || !self.made_entry()).then_some(entry)
+        (is_wanted || has_access || !self.made(live)).then_some(entry)
     }
 
-    pub(super) fn made_entry(&self) -> bool {
-        self.additions.get(&key(&Field::State.into())).is_some_and(|it| !it.written.is_empty())
+    /// Returns whether this very entry exists only for its grants.
+    pub(super) fn made(&self, live: &Entry) -> bool {
+        let note = self.additions.get(&key(&Field::State.into())).filter(|it| !it.written.is_empty());
+        note.is_some_and(|note| note.entry.as_ref().is_none_or(|entry| entry.is(live)))
+    }
+
+    /// Notes the ARN of the entry that exists for its grants, if there is such an entry.
+    pub fn note_arn(&mut self, arn: String) {
+        if let Some(note) = self.additions.get_mut(&key(&Field::State.into())) {
+            note.entry = Some(MadeEntry::Arn(arn));
+        }
+    }
+
+    /// Returns whether a read that shows `live` at `path` may be older than the last write for a grant.
+    pub(super) fn may_predate_write(&self, path: &Path, live: Option<&Scope>, now: Timestamp) -> bool {
+        let recent = self.additions.get(&key(path)).filter(|it| now < it.at + LANDING);
+        recent.zip(live).is_some_and(|(it, live)| !it.written.is_empty() && !it.written.contains(live))
     }
 
     /// Returns the policies and groups that it has a note of.
@@ -181,7 +219,7 @@ impl Granted {
         in_place: Option<Scope>,
         now: Timestamp,
     ) {
-        let blank = Addition { standing: None, written: Vec::new(), at: now };
+        let blank = Addition { standing: None, written: Vec::new(), at: now, entry: None };
         let addition = self.additions.entry(key(path)).or_insert(blank);
         addition.standing = standing;
         addition.written.extend(in_place.filter(|scope| !addition.written.contains(scope)));
@@ -210,6 +248,9 @@ impl Granted {
             adds |= scope.is_some() && drift.is_lacking();
             addition.written.extend(scope.filter(|scope| !addition.written.contains(scope)));
             addition.at = now;
+            if path.field == Field::State && desired.is_some() {
+                (addition.entry, self.entry_created) = (Some(MadeEntry::Asked(now)), None);
+            }
         }
         adds
     }

@@ -102,19 +102,19 @@ pub fn add_grants(plan: &mut Plan, facts: &GrantFacts<'_>, granted: &mut Granted
     match (facts.live, facts.standing) {
         _ if is_wanted => granted.drop_note(&existence),
         (None, _) if needs_entry => {
-            granted.entry_created = None;
             granted.note(&existence, None, None, now);
             plan.drifts.insert(0, facts.drift(&existence, None, Some(Scope::Cluster), now));
         }
-        (Some(_), Some(standing)) if needs_entry && plan.deletes_entry() => {
+        (Some(live), Some(standing)) if needs_entry && plan.deletes_entry() => {
             granted.note(&existence, None, Some(Scope::Cluster), now);
+            granted.note_arn(live.arn.clone());
             strip_in_place_of_deletion(plan, standing);
         }
         _ if needs_entry => {}
         (Some(_), None) => plan.drifts.insert(0, facts.drift(&existence, Some(Scope::Cluster), None, now)),
         // It is reported or deleted as undeclared, and goes at once if it loses its other access.
         (Some(_), Some(_)) if plan.find(Field::State).is_some() => {}
-        (Some(_), Some(_)) if granted.made_entry() => {
+        (Some(live), Some(_)) if granted.made(live) => {
             let warning =
                 "the entry was made for a grant, and stays because someone has given it other access";
             plan.warnings.push(warning.into());
@@ -152,7 +152,10 @@ fn add_at(path: &Path, plan: &mut Plan, facts: &GrantFacts<'_>, granted: &mut Gr
     if desired != standing {
         granted.note(path, standing.clone(), desired.clone().filter(|_| desired == live), now);
     } else if granted.paths().contains(path) {
-        granted.note(path, standing.clone(), None, now);
+        // A stale read of a wider scope would make what was written since pass for standing access.
+        if planned.is_some() || !granted.may_predate_write(path, live.as_ref(), now) {
+            granted.note(path, standing.clone(), None, now);
+        }
         if live == desired {
             granted.forget(path, plan, now);
         }

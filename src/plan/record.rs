@@ -99,6 +99,11 @@ impl Repair {
         self.at + LONGEST_WAIT.min(FIRST_WAIT * (1 << doublings.min(16)))
     }
 
+    /// Whether it was written so lately that a read may not show it yet.
+    fn is_recent(&self, now: Timestamp) -> bool {
+        self.refusal.is_none() && now < self.at + SETTLE
+    }
+
     /// Whether the prompt's event shows that someone else changed the resource after this correction. Event
     /// times are whole seconds, so the same second counts as after.
     fn is_answered_by(&self, prompt: &Prompt) -> bool {
@@ -162,9 +167,7 @@ impl Record {
 
     /// Holds the drifts that may be due to a stale read, because undrift wrote the value within [`SETTLE`].
     pub fn settle(&self, plan: &mut Plan, live: Option<&State>, prompt: &Prompt, now: Timestamp) {
-        let recent = |path: &str| {
-            self.repairs.get(path).filter(|repair| repair.refusal.is_none() && now < repair.at + SETTLE)
-        };
+        let recent = |path: &str| self.repairs.get(path).filter(|repair| repair.is_recent(now));
         let is_settling = |drift: &Drift| {
             recent(&drift.path.to_string())
                 .is_some_and(|repair| repair.value != value_digest(drift) || !repair.is_answered_by(prompt))
@@ -195,8 +198,9 @@ impl Record {
     /// and a second call could only delete an entry that someone has created since. Not even an operator may insist.
     pub fn hold_second_deletion(&self, plan: &mut Plan, now: Timestamp) {
         let is_repeated = |drift: &Drift| {
-            let is_recent = |repair: &Repair| repair.refusal.is_none() && now < repair.at + SETTLE;
-            drift.is_of_grant() && drift.desired.is_none() && self.repair_of(drift).is_some_and(is_recent)
+            drift.is_of_grant()
+                && drift.desired.is_none()
+                && self.repair_of(drift).is_some_and(|it| it.is_recent(now))
         };
         if plan.find(Field::State).is_some_and(is_repeated) {
             plan.hold_all(Reason::Settling, SETTLING);

@@ -42,11 +42,11 @@ pub fn guard(cx: &Context<'_>, mut check: Check, live: Option<&State>, ledger: &
     }
     if !options.preview {
         record.data.hold_second_deletion(plan, now);
-    }
-    if !options.insist {
-        if !options.preview {
+        if !options.insist {
             record.data.settle(plan, live, &request.prompt, now);
         }
+    }
+    if !options.insist {
         record.data.slow(plan, &request.prompt, now);
     }
     if let Some(approved) = options.approved {

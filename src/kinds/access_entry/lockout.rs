@@ -20,9 +20,13 @@ use crate::plan::{
 };
 use crate::reconcile::check::Check;
 
-/// No event names the last admin when another admin appears. So it is checked again after one to two of
-/// these intervals.
-const LAST_ADMIN_POLL: Duration = Duration::from_secs(15 * 60);
+/// No event names an entry that is held for want of another one when that other one appears. So it is checked
+/// again after one to two of these intervals.
+const POLL: Duration = Duration::from_secs(15 * 60);
+
+fn next_poll(now: Timestamp) -> Timestamp {
+    next_multiple(now + POLL, POLL)
+}
 
 /// Holds the deletion of an undeclared entry until its grace period is over. While there are too many such
 /// entries, it holds their revocation too, unless that has begun or an event has asked for it.
@@ -37,7 +41,11 @@ pub async fn guard_deletion(
         async || cluster.undeclared_count.get_or_try_init(|| count_undeclared(cluster)).await.copied();
     let revokes = cluster.declaration.undeclared == Undeclared::Revoke;
     if revokes && plan.has_writes() && !cx.options.insist && !record.data.has_begun_revocation() {
-        hold_revocation(plan, count().await?, keeps_any_entry(cluster).await?);
+        let (undeclared, is_any_kept) = (count().await?, keeps_any_entry(cluster).await?);
+        hold_revocation(plan, undeclared, is_any_kept);
+        if plan.holds(Reason::Limit) && undeclared <= MOST_PRUNED {
+            plan.wake_at(next_poll(cx.now()));
+        }
     }
     if !cx.hub.has_table() {
         let message =
@@ -124,7 +132,7 @@ pub async fn guard_admin(
     }
     // The admin that is to take over may be too new to show in reads.
     check.needs_recheck |= !check.request.prompt.follow_up;
-    check.plan.wake_at(next_multiple(cluster.cx.now() + LAST_ADMIN_POLL, LAST_ADMIN_POLL));
+    check.plan.wake_at(next_poll(cluster.cx.now()));
     Ok(())
 }
 

@@ -85,9 +85,14 @@ pub async fn write(
         };
         apply(cx, check, &steps, replan, write).await;
     }
-    if live.is_none() && check.faults.contains(&Fault::Exists) {
-        // The entry is someone else's, and so is whatever it has.
-        check.record.data.granted = granted_before;
+    if live.is_none() {
+        let may_exist = !check.unanswered.is_empty() || check.plan.drifts.iter().any(Drift::is_done);
+        match address.arn() {
+            Ok(arn) => check.record.data.granted.note_arn(arn),
+            Err(_) if may_exist && !check.faults.contains(&Fault::Exists) => {}
+            // undrift has created nothing. Any entry is someone else's, and so is whatever it has.
+            Err(_) => check.record.data.granted = granted_before,
+        }
     }
     check.record.data.seeding &= !check.plan.drifts.iter().all(Drift::is_done);
 }

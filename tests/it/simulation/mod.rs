@@ -13,6 +13,7 @@ mod draw;
 mod ending;
 mod facts;
 mod following;
+mod grant_races;
 mod histories;
 mod holders;
 mod kept;

@@ -9,10 +9,10 @@ use super::documents::{Document, Leave, SHARED, TEAMS, places};
 use super::facts::{ADMIN, CLUSTER, EDIT, VIEW, entry, facts, instance};
 use super::run::{Simulation, minutes};
 
-const LAG: Duration = Duration::from_secs(20);
+pub const LAG: Duration = Duration::from_secs(20);
 
 impl Simulation {
-    async fn act(&self, actions: &[Action]) {
+    pub async fn act(&self, actions: &[Action]) {
         self.play(actions).await.unwrap();
     }
 
@@ -28,7 +28,7 @@ impl Simulation {
     }
 
     /// Leaves the faults in place for a while, and then expects all to be as declared with no sweep.
-    async fn end(&self) {
+    pub async fn end(&self) {
         self.pass(minutes(5)).await.unwrap();
         self.converge(false).await.unwrap();
     }
@@ -235,6 +235,35 @@ async fn the_retries_of_one_event_in_an_outage_breed_no_other_messages() {
 
     assert_eq!(simulation.world.sandbox.messages(Queue::Event).len(), 1);
     simulation.end().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn while_sqs_takes_messages_and_does_not_answer_each_is_sent_once() {
+    let simulation = Simulation::new(1, &[], 1);
+    simulation.declare(&places(&instance(1))[1], Document::of_instance(facts([("monitoring", "false")])));
+    let outage = Action::Trouble(Effect::DropReply, "sqs:*", 1.0, minutes(2));
+    simulation.act(&[outage, set(&instance(1), "monitoring", Some("true")), wait(100)]).await;
+
+    let calls = simulation.world.sandbox.take_calls();
+    let sends = Vec::from_iter(calls.iter().filter(|it| it.action == "SendMessageBatch"));
+    let by_invocation = sends.chunk_by(|one, next| one.invocation == next.invocation);
+    assert_eq!(Vec::from_iter(by_invocation.map(<[_]>::len)), [3, 1, 1, 1]);
+    simulation.end().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_revocation_that_waits_for_a_declared_entry_goes_on_with_no_sweep_once_there_is_one() {
+    let simulation = Simulation::new(1, &[], 0);
+    simulation.add_entry("dev", &[VIEW]);
+    let revoking = Document { prune: true, revoke: true, ..Document::default() };
+    simulation.act(&[edit(TEAMS[0], revoking), wait(900)]).await;
+    let has_entry = |role| simulation.world.sandbox.entry(CLUSTER, &role_arn(role)).is_some();
+    assert!(has_entry("dev") && simulation.oracle().writes.is_empty());
+
+    // The declared entry appears only after the edit's own checks.
+    let outage = Action::Trouble(Effect::ServerError, "CreateAccessEntry", 1.0, minutes(2));
+    simulation.act(&[outage, edit(TEAMS[1], give("ci", ADMIN)), wait(45 * 60)]).await;
+    assert_eq!(["creator", "dev", "ci"].map(has_entry), [false, false, true]);
 }
 
 #[tokio::test(start_paused = true)]

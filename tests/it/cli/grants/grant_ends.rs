@@ -450,3 +450,11 @@ async fn a_grant_writes_what_a_document_also_asks_for_while_another_is_broken() 
     desk.changes();
     assert_eq!(desk.changes_within(minutes(65)).await, NONE);
 }
+
+/// `stored/granted-entry.json` has the notes of an entry that a grant made, after and before EKS has answered.
+#[test]
+fn the_stored_notes_of_a_grants_own_entry_open_whole() {
+    let stored: Value = serde_json::from_str(include_str!("../../stored/granted-entry.json")).unwrap();
+    let notes: Vec<undrift::plan::Granted> = serde_json::from_value(stored.clone()).unwrap();
+    assert_eq!(serde_json::to_value(notes).unwrap(), stored);
+}

@@ -1,0 +1,59 @@
+//! Coincidences of a grant, a change at the console and a stale read, each pinned down by a short history.
+
+use std::time::Duration;
+
+use undrift::sandbox::role_arn;
+
+use super::actions::{Action, intrude, set, wait};
+use super::commands::Caller;
+use super::documents::{Document, TEAMS};
+use super::facts::{ADMIN, CLUSTER, EDIT, VIEW, entry, facts};
+use super::races::LAG;
+use super::run::{INTRUDER, Simulation};
+
+fn grant_view(role: &str, seconds: u64, caller: Caller) -> Action {
+    Action::Grant(entry(role), facts([(VIEW, "namespace:web")]), Duration::from_secs(seconds), caller)
+}
+
+/// Plays the actions in a cluster that revokes what is undeclared. The intruder's entry must outlast its grant.
+async fn expect_grace_after(actions: &[&[Action]]) {
+    let simulation = Simulation::new(1, &[], 0);
+    let admins = Document::of_entries([("creator", facts([(ADMIN, "cluster")]))]);
+    simulation.declare(TEAMS[0], Document { prune: true, revoke: true, ..admins });
+    simulation.lag(LAG, true);
+    simulation.act(&[&[wait(60)], &actions.concat()[..], &[wait(300)]].concat()).await;
+
+    let left = || simulation.world.sandbox.entry(CLUSTER, &role_arn(INTRUDER));
+    assert_eq!(left().map(|entry| entry.policies.len()), Some(0));
+    simulation.end().await;
+    assert!(left().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_that_a_grant_failed_to_create_is_not_the_grants_own() {
+    let grant = [grant_view(INTRUDER, 90, Caller::Granter)];
+    expect_grace_after(&[&intrude(&entry(INTRUDER), EDIT), &grant]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_that_someone_makes_anew_during_a_grant_is_not_the_grants_own() {
+    let guest = entry(INTRUDER);
+    let recreate = [set(&guest, "state", None), set(&guest, "state", Some("present"))];
+    expect_grace_after(&[&[grant_view(INTRUDER, 200, Caller::Writer), wait(100)], &recreate]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_read_of_a_wider_scope_does_not_turn_a_grant_into_standing_access() {
+    let (simulation, ci) = (Simulation::new(1, &[], 0), entry("ci"));
+    simulation.add_entry("ci", &[VIEW]);
+    simulation.lag(LAG, true);
+    simulation.act(&[wait(60), grant_view("ci", 300, Caller::Writer), wait(60), set(&ci, VIEW, None)]).await;
+    simulation.act(&[Action::AwaitWrite]).await;
+    // The next read is older than the one that the grant's scope was written on.
+    simulation.lag(3 * LAG, true);
+    simulation.act(&[set(&ci, "username", Some("bob")), wait(5)]).await;
+    simulation.lag(LAG, false);
+
+    simulation.act(&[wait(400)]).await;
+    assert_eq!(simulation.world.sandbox.entry(CLUSTER, &role_arn("ci")).unwrap().policies.len(), 0);
+}
