@@ -66,7 +66,7 @@ GUARDS = {
             "_ if !self.is_boot_overdue(instance, began) => «Move::Wait»": "Move::Close",
             "_ if «!self.is_boot_overdue(instance, began)» => (if": "true",
         },
-        [HISTORIES],
+        ["crashes::a_roll_back_after_failed_status_checks", HISTORIES],
     ),
     "lease": Removal(
         "src/kinds/access_entry/lease.rs",

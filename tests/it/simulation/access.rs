@@ -70,6 +70,11 @@ fn wished(wish: &Wish, path: &str) -> u8 {
     reach(wish.wants(path).and_then(|want| want.value).as_deref()) | reach(value(&wish.initial, path))
 }
 
+/// Whether a document decides what a grant's end leaves at `path`. Another document may be broken.
+fn governs(wish: &Wish, path: &str) -> bool {
+    !wish.is_listing_broken && wish.wants(path).is_some_and(|it| it.enforced)
+}
+
 impl Grant {
     fn reach(&self, path: &str) -> u8 {
         reach(if path == "state" { Some("present") } else { value(&self.access, path) })
@@ -112,12 +117,20 @@ impl Access {
         *known = until.max(*known);
     }
 
-    /// Notes that a command has said that it succeeded. `live` is the entry now.
-    pub fn confirm(&mut self, live: &Facts, now: Timestamp, lag: Duration, is_disturbed: bool) -> Verdict {
+    /// Notes that a command has said that it succeeded. `shown` is each state of the entry that it can have read.
+    pub fn confirm(
+        &mut self,
+        shown: &[&Facts],
+        now: Timestamp,
+        lag: Duration,
+        is_disturbed: bool,
+    ) -> Verdict {
         let Command { resource, grant, began } = self.command.clone().unwrap();
         if let Some((access, length)) = grant {
-            let works =
-                access.iter().all(|(path, scope)| reach(Some(scope)) & !reach(value(live, path)) == 0);
+            let works_in = |live: &&Facts| {
+                access.iter().all(|(path, scope)| reach(Some(scope)) & !reach(value(live, path)) == 0)
+            };
+            let (works, live) = (shown.iter().any(works_in), shown.last());
             let is_excused = is_disturbed || began + length < now + ROUNDING;
             ensure!(
                 works || is_excused,
@@ -164,6 +177,17 @@ impl Access {
         live.iter().filter_map(former).collect()
     }
 
+    /// As [`Self::standing`], less what one of `wishes` took away while a grant kept it in place.
+    pub fn still_standing(&self, resource: &Resource, live: &Facts, wishes: &[Wish]) -> Facts {
+        let mut standing = self.standing(resource, live);
+        standing.retain(|path, held| {
+            let takes_some =
+                |wish: &Wish| governs(wish, path) && reach(Some(held)) & !wished(wish, path) != 0;
+            !(is_access(path) && self.of(resource, path).next().is_some() && wishes.iter().any(takes_some))
+        });
+        standing
+    }
+
     /// Returns whether a grant accounts for undrift's changing `path` from `before` to `after`. If someone else has
     /// changed the entry or its documents during the grant, undrift cannot always tell whose a value is.
     pub fn allows(&self, change: &Change<'_>, path: &str, is_disturbed: bool) -> bool {
@@ -171,8 +195,7 @@ impl Access {
         let (old, new) = (reach(value(before, path)), reach(value(after, path)));
         let standing = reach(value(&self.standing(resource, before), path));
         let declared = wishes.iter().fold(0, |bits, wish| bits | wished(wish, path));
-        let is_governed =
-            wishes.iter().any(|wish| !wish.broken && wish.wants(path).is_some_and(|it| it.enforced));
+        let is_governed = wishes.iter().any(|wish| governs(wish, path));
         let adds_only_what_is_due =
             new & !(old | standing | declared | self.given(resource, path, since)) == 0;
         let keeps_the_standing = standing & !new == 0 || is_disturbed || (is_governed && path != "state");

@@ -142,6 +142,8 @@ pub struct Want {
 #[derive(Clone, Debug, Default)]
 pub struct Wish {
     pub broken: bool,
+    /// The document that lists the entry is itself broken.
+    pub is_listing_broken: bool,
     pub leave: Leave,
     /// It is to go because no document lists it.
     pub stray: bool,
@@ -199,7 +201,7 @@ impl Wish {
     }
 
     fn add_listing(&mut self, document: &Document, listing: &Listing, time: Timestamp) {
-        self.is_forbidden = listing.absent;
+        (self.is_forbidden, self.is_listing_broken) = (listing.absent, document.broken);
         self.has_expired = !listing.absent && listing.expires.is_some_and(|expires| expires <= time);
         if listing.absent || self.has_expired {
             return self.want(document, "state", None);

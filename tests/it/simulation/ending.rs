@@ -1,6 +1,6 @@
 //! What must come about once faults and edits have stopped.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use undrift::sandbox::{Health, Schedule};
@@ -20,6 +20,11 @@ struct Difference {
     #[expect(dead_code, reason = "a breach shows it")]
     what: String,
     excuses: BTreeSet<&'static str>,
+}
+
+fn last_admin(live: &BTreeMap<Resource, Facts>) -> Option<Resource> {
+    let mut admins = live.iter().filter(|(_, facts)| is_admin(facts));
+    admins.next().filter(|_| admins.next().is_none()).map(|(resource, _)| resource.clone())
 }
 
 impl Simulation {
@@ -79,7 +84,7 @@ impl Simulation {
             "an expiry, or the end of a grant or a pause, is still ahead"
         );
 
-        let differences = self.differences();
+        let (differences, last_admin) = (self.differences(), last_admin(&survey(&self.world.sandbox)));
         let unexcused = Vec::from_iter(differences.iter().filter(|it| it.excuses.is_empty()));
         ensure!(unexcused.is_empty(), NotConverged, "nothing excuses {unexcused:?}");
         for resource in BTreeSet::from_iter(differences.iter().map(|it| &it.resource)) {
@@ -93,11 +98,9 @@ impl Simulation {
             let excuses =
                 |difference: &Difference, reason: &String| difference.excuses.contains(reason.as_str());
             // These reasons can be about what no document declares, such as a grant that has run out.
-            let live = survey(&self.world.sandbox);
-            let is_last_admin =
-                live.iter().filter(|(_, facts)| is_admin(facts)).map(|it| it.0).eq([resource]);
-            let needs_no_difference =
-                |reason: &str| reason == "undeclared" || (reason == "lockout" && is_last_admin);
+            let needs_no_difference = |reason: &str| {
+                reason == "undeclared" || (reason == "lockout" && last_admin.as_ref() == Some(resource))
+            };
             let is_explained = own.iter().all(|it| given.iter().any(|reason| excuses(it, reason)))
                 && given
                     .iter()
@@ -112,13 +115,13 @@ impl Simulation {
         for role in ROLES {
             live.entry(entry(role)).or_default();
         }
-        let admins = live.values().filter(|facts| is_admin(facts)).count();
+        let last_admin = last_admin(&live);
         let mut differences = Vec::new();
         for (resource, facts) in &live {
             let wish = self.oracle().wishes(resource, now, now).pop().unwrap();
             for (path, want) in wish.differences(facts) {
                 let mut excuses = self.excuses(resource, facts, &wish, &path, &want);
-                if admins == 1 && is_admin(facts) && (path == ADMIN || path == "state") {
+                if last_admin.as_ref() == Some(resource) && (path == ADMIN || path == "state") {
                     excuses.insert("lockout");
                 }
                 let what = format!("{path} is {:?}, not {:?}", value(facts, &path), want.value);

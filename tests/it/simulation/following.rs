@@ -36,17 +36,23 @@ impl Simulation {
         for mut event in self.world.sandbox.take_custom_events() {
             let event = event.event["detail"].take();
             ensure!(check(&event).is_ok(), Unreported, "{event} breaks the schema: {:?}", check(&event));
-            resolved.extend((event["state"] == "resolved").then(|| event["id"].to_string()));
-            last.insert(event["id"].to_string(), event);
+            let id = event["id"].as_str().unwrap().to_owned();
+            resolved.extend((event["state"] == "resolved").then(|| id.clone()));
+            last.insert(id, event);
         }
-        ensure!(last.len() == self.world.sandbox.security_findings().len(), Unreported, "the outlets differ");
+        let may_be_in_one = |id: &str| self.oracle().reports.may_have_dropped(id);
+        for finding in self.world.sandbox.security_findings() {
+            let id = finding["Id"].as_str().unwrap().rsplit('/').next().unwrap();
+            let is_excused = || finding["RecordState"] == "ARCHIVED" && may_be_in_one(id);
+            ensure!(last.contains_key(id) || is_excused(), Unreported, "only Security Hub has {finding}");
+        }
         let mut open = BTreeSet::new();
         for (id, event) in &last {
             let (is_open, target) = (event["state"] == "open", event["target"].as_str().unwrap());
             let in_hub = self.world.record_state(event);
             let expected = if is_open { "ACTIVE" } else { "ARCHIVED" };
             ensure!(
-                in_hub.as_deref() == Some(expected),
+                in_hub.as_deref().map_or_else(|| !is_open && may_be_in_one(id), |state| state == expected),
                 Unreported,
                 "Security Hub has {in_hub:?} for {event}"
             );
@@ -66,7 +72,7 @@ impl Simulation {
     }
 
     /// The oracle does not count these as drift: a broken document, an entry that is only reported as undeclared,
-    /// and a grant's access that stays because it is the last admin's.
+    /// and a grant's access that stays because it is the last admin's, or was until the latest poll.
     async fn has_other_problem(&self, target: &str) -> bool {
         if target.starts_with("parameter:") {
             return self.oracle().documents().any(|document| document.broken);
@@ -74,10 +80,11 @@ impl Simulation {
         let plan = self.world.beside_the_stack(self.world.plan(target)).await;
         plan.resources.iter().filter(|it| it.target.to_string() == target).any(|report| {
             report.status == Status::Invalid
-                || report
-                    .changes
-                    .iter()
-                    .any(|it| matches!(it.reason, Some(Reason::Undeclared | Reason::Lockout)))
+                || report.changes.iter().any(|it| {
+                    it.reason == Some(Reason::Undeclared)
+                        || it.reason == Some(Reason::Lockout)
+                        || it.removal.expired.is_some()
+                })
         })
     }
 }

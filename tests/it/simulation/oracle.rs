@@ -216,8 +216,10 @@ impl Oracle {
                 .get(&resource)
                 .is_some_and(|it| it.facts.between(began - self.lag, began).count() > 1);
             let is_disturbed = was_changed || self.is_disturbed(&resource, began - self.lag, now);
-            let live = self.lives.get(&resource).map(|life| life.facts.latest().clone()).unwrap_or_default();
-            let verdict = self.access.confirm(&live, now, self.lag, is_disturbed);
+            // The function may also take it away, on older documents, just after the command has read it.
+            let life = self.lives.get(&resource).into_iter();
+            let shown = Vec::from_iter(life.flat_map(|life| life.facts.between(began, now)));
+            let verdict = self.access.confirm(&shown, now, self.lag, is_disturbed);
             self.note(verdict);
         }
         self.access.command = None;
@@ -621,10 +623,12 @@ impl Oracle {
         let is_known = |life: &Life| life.tampered < Some(since);
         if is_known(&self.lives[resource]) {
             // A grant ends even while a document is broken, and leaves what the others declare.
-            let has_had_grant = self.access.first_grant(resource).is_some();
-            let declared =
-                Vec::from_iter(wishes.iter().filter(|wish| !wish.broken || has_had_grant).map(Wish::facts));
-            let standing = &self.access.standing(resource, before);
+            let first_grant = self.access.first_grant(resource);
+            let counts = |wish: &&Wish| !wish.broken || first_grant.is_some() || wish.allows("state", None);
+            let declared = Vec::from_iter(wishes.iter().filter(counts).map(Wish::facts));
+            let during_grants =
+                first_grant.map(|first| self.wishes(resource, first - self.lag, write.call.time));
+            let standing = &self.access.still_standing(resource, before, &during_grants.unwrap_or_default());
             for namespace in NAMESPACES {
                 let due = declared.iter().chain([standing]).map(|it| level(it, namespace)).min().unwrap();
                 ensure!(

@@ -37,6 +37,9 @@ pub struct Reports {
     troubled: BTreeSet<u64>,
     /// When the function asked for each write, whatever came of it.
     attempts: Vec<(Timestamp, String)>,
+    /// The calls to EventBridge and Security Hub, each with its invocation, and those that the outbox took.
+    events: Vec<(u64, String)>,
+    stored: Vec<String>,
 }
 
 /// Spells `tags["a-b"]` as the oracle does.
@@ -63,11 +66,24 @@ impl Reports {
         } else if is_troubled && call.service == "dynamodb" && call.to_string().contains("pk.S=outbox") {
             self.without_table.insert(invocation);
         }
+        if matches!(call.action.as_str(), "PutEvents" | "BatchImportFindings") {
+            self.events.push((invocation, call.to_string()));
+        } else if call.service == "dynamodb" && call.write && !is_troubled {
+            self.stored.extend(Some(call.to_string()).filter(|text| text.contains("Item.pk.S=outbox")));
+        }
         self.troubled.extend(is_troubled.then_some(invocation));
         self.attempts.extend(call.is_resource_write().then(|| (call.time, call.to_string())));
         if call.params["TopicArn"] == TOPIC_ARN && call.outcome == Outcome::Done {
             self.messages.push((call.time, plain(call.params["Message"].as_str().unwrap())));
         }
+    }
+
+    /// Whether the finding was never in the outbox, and an invocation that was sending it died or lost the queue.
+    pub fn may_have_dropped(&self, id: &str) -> bool {
+        self.events
+            .iter()
+            .any(|(invocation, call)| call.contains(id) && self.without_queue.contains(invocation))
+            && !self.stored.iter().any(|call| call.contains(id))
     }
 
     /// The promise holds whichever one thing fails. So a write is excused only if the outbox could not be

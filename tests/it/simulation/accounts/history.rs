@@ -178,12 +178,13 @@ impl History {
         })
     }
 
-    /// Sweeps until the sound accounts are as declared. Each sweep corrects only so many resources.
+    /// Sweeps until the sound accounts are as declared. Each sweep corrects only so many resources, and the
+    /// intervals grow because undrift backs off from a write that was denied.
     pub async fn catch_up(&self, interval: Duration) -> Verdict {
-        for _ in 0..10 {
+        for sweep in 1..=10 {
             if self.drift().is_some() {
                 self.world.pump.fire(Schedule::Sweep);
-                self.world.pump.run_for(interval).await;
+                self.world.pump.run_for(interval * sweep).await;
             }
         }
         self.check_calls()?;
