@@ -183,8 +183,7 @@ impl Engine {
     /// Returns a log for each cluster in `scope`. That of a cluster which no sweep has listed is empty.
     async fn cluster_logs(&self, scope: &Target) -> Result<BTreeMap<String, ClusterLog>, Failure> {
         if let Some(name) = scope.cluster() {
-            let log =
-                self.hub().read(vec![cluster_key(name)]).await?.get(&cluster_key(name)).unwrap_or_default();
+            let log = self.hub().read_or_empty(&cluster_key(name)).await?;
             return Ok([(name.into(), log.data)].into());
         } else if *scope != Target::Sweep {
             return Ok(BTreeMap::new());

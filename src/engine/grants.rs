@@ -59,8 +59,7 @@ impl Engine {
 
     /// Returns the stored grants of one entry, of one cluster or, for [`Target::Sweep`], of all.
     pub async fn grants(&self, target: &Target) -> Result<Grants, Failure> {
-        let options = Options::default();
-        let cx = Context::new(&self.deployment, &self.clients, &options, Caller::Operator);
+        let cx = self.operator_context();
         let mut grants = DocumentCache::open(&cx).grants(target.cluster()).await?;
         if target.principal().is_some() {
             grants.keep_only(&self.settings().prefix, target);
@@ -92,8 +91,7 @@ impl Engine {
                 }
             }));
 
-        let options = Options::default();
-        let cx = Context::new(&self.deployment, &self.clients, &options, Caller::Operator);
+        let cx = self.operator_context();
         let cache = DocumentCache::open(&cx);
         let finder = RoleFinder::new(self.aws(), &self.deployment.location.account);
         for cluster in clusters {

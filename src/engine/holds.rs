@@ -16,9 +16,7 @@ use crate::ledger::keys;
 use crate::ledger::request::Request;
 use crate::model::{Act, Target};
 use crate::plan::{Holds, Record, SETTLE};
-use crate::reconcile::context::{Caller, Context};
 use crate::reconcile::documents::DocumentCache;
-use crate::reconcile::options::Options;
 use crate::reconcile::terraform::TerraformCache;
 
 /// So many entries with the longest ARNs still fit one item.
@@ -112,8 +110,7 @@ impl Engine {
 
     /// Queues a check of each target, which does not count against a sweep's limit.
     async fn check_at(&self, targets: &[Target], due: Timestamp) -> Result<(), Failure> {
-        let options = Options::default();
-        let cx = Context::new(&self.deployment, &self.clients, &options, Caller::Operator);
+        let cx = self.operator_context();
         let job = |target: &Target| {
             let job = Job::Check { requests: vec![Request::new(target.clone()).follow_up()] };
             ScheduledJob { due, lane: Lane::of(target), job }
@@ -123,22 +120,16 @@ impl Engine {
 
     /// Tells the function not to rely on what it remembers of Terraform's documents.
     pub async fn note_terraform_edit(&self) {
-        let options = Options::default();
-        let cx = Context::new(&self.deployment, &self.clients, &options, Caller::Operator);
-        TerraformCache::new(&cx).note_edit().await;
+        TerraformCache::new(&self.operator_context()).note_edit().await;
     }
 
     /// Returns what all sources declare of these instances and entries.
     pub async fn terraform_documents(&self, targets: &[Target]) -> Result<TerraformDocuments, Failure> {
-        let options = Options::default();
-        let cx = Context::new(&self.deployment, &self.clients, &options, Caller::Operator);
-        TerraformCache::new(&cx).of(targets).await
+        TerraformCache::new(&self.operator_context()).of(targets).await
     }
 
     /// Returns the documents that people wrote and that may apply to these instances, or to a new one.
     pub async fn written_documents(&self, ids: &[String]) -> Result<Documents, Failure> {
-        let options = Options::default();
-        let cx = Context::new(&self.deployment, &self.clients, &options, Caller::Operator);
-        DocumentCache::open(&cx).written_for_instances(ids).await
+        DocumentCache::open(&self.operator_context()).written_for_instances(ids).await
     }
 }

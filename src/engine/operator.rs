@@ -143,8 +143,7 @@ impl Engine {
 
     /// Queues a check of `target`, if there is a queue. A check of everything does not wait for a running sweep.
     pub async fn request_check(&self, target: &Target) -> Result<(), Failure> {
-        let (options, request) = (Options::default(), Request::new(target.clone()));
-        let cx = Context::new(&self.deployment, &self.clients, &options, Caller::Operator);
+        let (cx, request) = (self.operator_context(), Request::new(target.clone()));
         let job = if *target == Target::Sweep {
             Job::Shard(Box::new(Shard {
                 scan: self.scan_of_command.get_or_init(|| format!("{CHANGE}{}", self.aws().nonce())).clone(),

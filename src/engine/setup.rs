@@ -11,7 +11,8 @@ use crate::aws::{Aws, Clients, Entrance, Hub, SdkConfig};
 use crate::ledger::members::Members;
 use crate::log::{Log, Logger};
 use crate::model::{Account, Location, Membership, Mode, Placement, Report, ResourceReport, Settings};
-use crate::reconcile::context::Deployment;
+use crate::reconcile::context::{Caller, Context, Deployment};
+use crate::reconcile::options::Options;
 
 pub struct Engine {
     pub(super) deployment: Deployment,
@@ -60,6 +61,7 @@ impl Engine {
             settings,
             operator,
             hung_outlets: Default::default(),
+            swept_principals: Default::default(),
         };
         Self::of(
             deployment,
@@ -86,6 +88,7 @@ impl Engine {
             account: account.into(),
             documents: hub.documents.clone(),
             hung_outlets: hub.hung_outlets.clone(),
+            swept_principals: hub.swept_principals.clone(),
         };
         let logger = Logger { member: Some(id), ..Logger::clone(&self.logger) };
         Self { scan_of_command: self.scan_of_command.clone(), ..Self::of(deployment, clients, logger) }
@@ -102,6 +105,11 @@ impl Engine {
             members,
             scan_of_command,
         }
+    }
+
+    /// Returns a context for an operator's request that has no options.
+    pub(super) fn operator_context(&self) -> Context<'_> {
+        Context::new(&self.deployment, &self.clients, &Options::NONE, Caller::Operator)
     }
 
     pub fn location(&self) -> &Location {

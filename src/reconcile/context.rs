@@ -19,6 +19,9 @@ use crate::model::{Account, Location, Placement, ResourceReport, Settings};
 /// The outlets that have just hung, each with the account that it is in, the time of its next try and how it failed.
 pub type HungOutlets = BTreeMap<(Outlet, String), (Timestamp, Failure)>;
 
+/// When each of an account's principals was created, by its ARN in lower case.
+pub type Creations = Rc<BTreeMap<String, Timestamp>>;
+
 /// What stays the same for as long as an account's engine lives.
 pub struct Deployment {
     pub location: Location,
@@ -31,6 +34,8 @@ pub struct Deployment {
     /// A member's never changes, since it gets a new engine instead. The hub's own changes with its OUs.
     pub account: RefCell<Account>,
     pub documents: Rc<KeptDocuments>,
+    /// The principals that a sweep listed last, with their account and the sweep's name. A hub keeps one such list.
+    pub swept_principals: Rc<RefCell<Option<([String; 2], Creations)>>>,
 }
 
 impl Deployment {

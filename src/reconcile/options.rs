@@ -7,8 +7,6 @@ use crate::declare::Documents;
 use crate::model::{Change, Grant, Outcome, Report, Target};
 use crate::plan::Drill;
 
-/// The default is what the function uses.
-#[derive(Default)]
 pub struct Options<'a> {
     /// Write nothing, to the resources or to the table.
     pub preview: bool,
@@ -28,6 +26,27 @@ pub struct Options<'a> {
     pub progress: Option<&'a dyn Fn(&Target)>,
     /// Once this is true, the writes that have begun on a resource are finished, and no others begin.
     pub interrupted: Option<&'a Cell<bool>>,
+}
+
+impl Options<'_> {
+    /// What the function uses.
+    pub const NONE: Self = Self {
+        preview: false,
+        insist: false,
+        replace: false,
+        documents: None,
+        grants: &[],
+        drill: None,
+        approved: None,
+        progress: None,
+        interrupted: None,
+    };
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self::NONE
+    }
 }
 
 /// The changes of a preview that an operator agreed to.

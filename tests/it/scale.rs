@@ -80,7 +80,7 @@ async fn three_thousand_instances_in_sync_take_a_few_paged_reads_and_no_write() 
     let calls = sweep(&world).await;
     assert_eq!([count(&calls, "ec2:DescribeInstances"), count(&calls, "ec2:")], [15, 15]);
     assert_eq!(count(&calls, "ssm:"), 3, "the shared documents, the instances' own, and Terraform's");
-    assert!(calls.len() < 80, "{} calls", calls.len());
+    assert_eq!(calls.len(), 77);
     assert_eq!(swept(&world), [3000]);
 }
 
@@ -261,6 +261,23 @@ async fn shards_of_entries_get_through_the_smallest_share() {
     let calls = world.sandbox.take_calls();
     assert_eq!(count(&calls, "eks:AssociateAccessPolicy"), 40);
     assert_within_share(&calls, 0.05);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sweep_lists_iam_once_and_again_only_for_a_principal_that_may_be_new() {
+    let world = account(Stack::default(), 0);
+    fleet::add_clusters(&world.sandbox, 1, 100);
+    assert_eq!(count(&sweep(&world).await, "iam:ListRoles"), 1);
+
+    // The next sweep has a list of its own. This role is made after that list, and before its entry is checked.
+    let last = (0..100).map(fleet::principal).max().unwrap();
+    world.sandbox.remove_principal(&last);
+    world.pump.run_for(60 * MINUTE).await;
+    world.pump.fire(Schedule::Sweep);
+    world.pump.run_for(Duration::from_secs(5)).await;
+    world.sandbox.add_principal(&last);
+    assert_eq!(count(&finish(&world).await, "iam:ListRoles"), 2);
+    assert_eq!((swept(&world), world.sandbox.take_notifications().len()), (vec![json!(100); 2], 0));
 }
 
 #[tokio::test(start_paused = true)]

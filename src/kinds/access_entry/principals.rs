@@ -1,7 +1,6 @@
 //! Asks IAM about principals. EKS keeps an entry whose role was deleted or recreated, though it grants nothing.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,7 +10,7 @@ use crate::aws::{Failure, Fault, RoleFinder};
 use crate::ledger::job::next_multiple;
 use crate::model::{Principal, Trust};
 use crate::plan::PrincipalCreation;
-use crate::reconcile::context::Context;
+use crate::reconcile::context::{Caller, Context, Creations};
 
 /// How soon IAM is asked again after a fault that may pass.
 const IAM_RETRY: Duration = Duration::from_secs(60);
@@ -22,8 +21,8 @@ pub fn next_iam_try(now: Timestamp) -> Timestamp {
 
 pub struct Principals<'a> {
     cx: &'a Context<'a>,
-    /// When each of the account's principals was created, by its ARN in lower case. Listed on first use.
-    created: OnceCell<Result<BTreeMap<String, Timestamp>, Failure>>,
+    /// Listed on first use.
+    created: OnceCell<Result<Creations, Failure>>,
     has_warned: Cell<bool>,
     pub finder: RoleFinder,
 }
@@ -37,6 +36,12 @@ impl<'a> Principals<'a> {
     /// Returns what IAM's lists say of a principal, for checks of many entries. The first failure to list becomes
     /// a warning.
     pub async fn creation_or_warn(&self, arn: &str, warnings: &mut Vec<String>) -> PrincipalCreation {
+        // Each shard of a sweep would otherwise list the whole account again. A principal that the kept list
+        // lacks may be newer than that list.
+        if let Some(&time) = self.swept().as_ref().and_then(|created| created.get(&arn.to_ascii_lowercase()))
+        {
+            return PrincipalCreation::At(time);
+        }
         self.listed_creation(arn).await.unwrap_or_else(|failure| {
             if !self.has_warned.replace(true) {
                 warnings.push(format!("principals were not checked against IAM: {failure}"));
@@ -70,13 +75,30 @@ impl<'a> Principals<'a> {
         }
     }
 
+    fn sweep(&self) -> Option<[String; 2]> {
+        let name = self.cx.scan_name().filter(|_| self.cx.caller != Caller::Operator)?;
+        Some([self.cx.deployment.location.account.clone(), name.into()])
+    }
+
+    /// Returns the principals as this process listed them earlier in the same sweep.
+    fn swept(&self) -> Option<Creations> {
+        let (sweep, created) = self.cx.deployment.swept_principals.borrow().clone()?;
+        (Some(sweep) == self.sweep()).then_some(created)
+    }
+
     async fn listed_creation(&self, arn: &str) -> Result<PrincipalCreation, Failure> {
         if !self.is_local(arn) {
             return Ok(PrincipalCreation::Unknown);
         }
         let list = async || {
             let principals = self.cx.aws.iam_principals().await?.into_iter();
-            Ok(BTreeMap::from_iter(principals.map(|(arn, created)| (arn.to_ascii_lowercase(), created))))
+            let created = Creations::new(
+                principals.map(|(arn, created)| (arn.to_ascii_lowercase(), created)).collect(),
+            );
+            if let Some(sweep) = self.sweep() {
+                self.cx.deployment.swept_principals.replace(Some((sweep, created.clone())));
+            }
+            Ok(created)
         };
         let created = self.created.get_or_init(list).await.as_ref().map_err(Clone::clone)?;
         Ok(match created.get(&arn.to_ascii_lowercase()) {

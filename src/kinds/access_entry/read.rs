@@ -10,7 +10,7 @@ use super::lockout::guard_deletion;
 use super::names::{self, hold_in_doubt};
 use super::principals::{Principals, find_twin};
 use super::recording::keep_read;
-use crate::aws::Failure;
+use crate::aws::{Failure, Fault};
 use crate::batch::concurrently;
 use crate::ledger::keys;
 use crate::ledger::request::Request;
@@ -19,7 +19,7 @@ use crate::model::{Entry, Field, Undeclared, is_eks_managed};
 use crate::plan::{EntryFacts, PrincipalCreation, hold_dependents, plan_entry, removes_admin};
 use crate::reconcile::check::{Check, Ending};
 use crate::reconcile::claim::{Cleared, claim};
-use crate::reconcile::context::Context;
+use crate::reconcile::context::{Caller, Context};
 use crate::reconcile::documents::{DocumentCache, report_broken};
 use crate::reconcile::guard::{Guarded, guard};
 
@@ -122,7 +122,16 @@ async fn decide(
     ledger: &LedgerSnapshot,
 ) -> Guarded {
     let has_grants = has_grants(cluster, &check);
-    if let Err(failure) = plan_with_grants(cluster, &mut check, entry).await {
+    let mut planned = plan_with_grants(cluster, &mut check, entry).await;
+    // EKS's reads disagree about an entry that was just created or deleted, and a command has no second check.
+    if cluster.cx.caller == Caller::Operator && planned.as_ref().is_err_and(|it| it.fault == Fault::NotYet) {
+        let replan = async {
+            *entry = cluster.cx.aws.whole_entry(cluster.name, principal(&check.request)).await?;
+            plan_with_grants(cluster, &mut check, entry).await
+        };
+        planned = Box::pin(replan).await;
+    }
+    if let Err(failure) = planned {
         check.plan.drifts.clear();
         check.end_unreadable(&failure);
     }
@@ -144,13 +153,13 @@ async fn plan_with_grants(
 ) -> Result<(), Failure> {
     if has_grants(cluster, check) {
         let mut standing = standing_entry(cluster, check, entry.as_mut()).await?;
-        plan(cluster, check, &mut standing, true).await?;
+        plan(cluster, check, &mut standing).await?;
         hold_in_doubt(cluster, check, standing.as_ref());
         // A deletion that goes ahead becomes the removal of the entry's other access, so it is decided first.
         guard_deletion(cluster, check).await?;
         plan_grants(cluster, check, entry.as_ref(), standing.as_ref()).await?;
     } else if cluster.broken.is_none() || is_checked_despite_errors(cluster, principal(&check.request)) {
-        plan(cluster, check, entry, false).await?;
+        plan(cluster, check, entry).await?;
         hold_in_doubt(cluster, check, entry.as_ref());
     }
     keep_only_timed(cluster, check);
@@ -158,12 +167,7 @@ async fn plan_with_grants(
 }
 
 /// Reads what the entry's declaration calls for, and sets the plan. Ends the check if there is nothing to compare.
-async fn plan(
-    cluster: &Cluster<'_>,
-    check: &mut Check,
-    entry: &mut Option<Entry>,
-    has_policies: bool,
-) -> Result<(), Failure> {
+async fn plan(cluster: &Cluster<'_>, check: &mut Check, entry: &mut Option<Entry>) -> Result<(), Failure> {
     let Cluster { cx, declaration: all, .. } = cluster;
     let arn = principal(&check.request).to_owned();
     check.declaration = cluster.declare(&arn, entry.as_ref());
@@ -189,9 +193,7 @@ async fn plan(
         },
         Some(_) if check.declaration.is_empty() && !is_undeclared => check.end(Ending::Unmanaged),
         Some(entry) => {
-            if !has_policies
-                && (is_listed || is_undeclared || check.declaration.fields().contains(&Field::AccessPolicies))
-            {
+            if is_listed || is_undeclared || check.declaration.fields().contains(&Field::AccessPolicies) {
                 cx.aws.read_policies(cluster.name, entry).await?;
             }
             trust = cluster.trust(entry, &check.declaration, &mut check.plan).await;
