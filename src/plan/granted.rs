@@ -44,23 +44,23 @@ struct Addition {
     entry: Option<MadeEntry>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum MadeEntry {
-    Arn(String),
-    /// undrift set out to create it at this time, and has not seen EKS's answer.
-    Asked(Timestamp),
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct MadeEntry {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arn: Option<String>,
+    /// When undrift set out to create an entry, if it has not seen EKS's answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    asked: Option<Timestamp>,
 }
 
 impl MadeEntry {
+    /// If the clocks differ, the grant's entry may pass for someone else's and stay, empty. That is the lesser harm.
     fn is(&self, live: &Entry) -> bool {
-        match self {
-            Self::Arn(arn) => *arn == live.arn,
-            // EKS may give the time of creation in whole seconds.
-            Self::Asked(at) => {
-                (at.as_second()..(*at + LANDING).as_second()).contains(&live.created.as_second())
-            }
-        }
+        // EKS may give the time of creation in whole seconds.
+        let is_answer =
+            |at: Timestamp| (at.as_second()..(at + LANDING).as_second()).contains(&live.created.as_second());
+        self.arn.as_ref() == Some(&live.arn) || self.asked.is_some_and(is_answer)
     }
 }
 
@@ -196,7 +196,7 @@ impl Granted {
     /// Notes the ARN of the entry that exists for its grants, if there is such an entry.
     pub fn note_arn(&mut self, arn: String) {
         if let Some(note) = self.additions.get_mut(&key(&Field::State.into())) {
-            note.entry = Some(MadeEntry::Arn(arn));
+            note.entry = Some(MadeEntry { arn: Some(arn), asked: None });
         }
     }
 
@@ -249,7 +249,8 @@ impl Granted {
             addition.written.extend(scope.filter(|scope| !addition.written.contains(scope)));
             addition.at = now;
             if path.field == Field::State && desired.is_some() {
-                (addition.entry, self.entry_created) = (Some(MadeEntry::Asked(now)), None);
+                addition.entry.get_or_insert_default().asked = Some(now);
+                self.entry_created = None;
             }
         }
         adds

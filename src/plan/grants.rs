@@ -152,7 +152,7 @@ fn add_at(path: &Path, plan: &mut Plan, facts: &GrantFacts<'_>, granted: &mut Gr
     if desired != standing {
         granted.note(path, standing.clone(), desired.clone().filter(|_| desired == live), now);
     } else if granted.paths().contains(path) {
-        // A stale read of a wider scope would make what was written since pass for standing access.
+        // If a stale read of a wider scope were noted, the grant's own scope would later pass for standing access.
         if planned.is_some() || !granted.may_predate_write(path, live.as_ref(), now) {
             granted.note(path, standing.clone(), None, now);
         }

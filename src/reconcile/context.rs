@@ -34,7 +34,7 @@ pub struct Deployment {
     /// A member's never changes, since it gets a new engine instead. The hub's own changes with its OUs.
     pub account: RefCell<Account>,
     pub documents: Rc<KeptDocuments>,
-    /// The principals that a sweep listed last, with their account and the sweep's name. A hub keeps one such list.
+    /// The principals that a sweep listed last, with their account and the sweep's name. All accounts share this place.
     pub swept_principals: Rc<RefCell<Option<([String; 2], Creations)>>>,
 }
 

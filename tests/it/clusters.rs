@@ -328,7 +328,7 @@ async fn an_entry_that_cannot_be_read_is_not_taken_for_missing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_command_waits_for_the_two_reads_of_a_new_entry_to_agree() {
+async fn a_plan_waits_for_the_two_reads_of_a_new_entry_to_agree() {
     let world = pruning([]);
     let not_yet = Effect::fail("ResourceNotFoundException", "The specified principalArn could not be found.");
     let lag = world.sandbox.inject(Fault::new(not_yet).on("ListAssociatedAccessPolicies").times(4));

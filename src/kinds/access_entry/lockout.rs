@@ -20,8 +20,8 @@ use crate::plan::{
 };
 use crate::reconcile::check::Check;
 
-/// No event names an entry that is held for want of another one when that other one appears. So it is checked
-/// again after one to two of these intervals.
+/// A removal may wait for another admin, or for a declared entry. When that appears, no event names the entry that
+/// waits, so it is checked again after one to two of these intervals.
 const POLL: Duration = Duration::from_secs(15 * 60);
 
 fn next_poll(now: Timestamp) -> Timestamp {

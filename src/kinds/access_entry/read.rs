@@ -124,7 +124,9 @@ async fn decide(
     let has_grants = has_grants(cluster, &check);
     let mut planned = plan_with_grants(cluster, &mut check, entry).await;
     // EKS's reads disagree about an entry that was just created or deleted, and a command has no second check.
-    if cluster.cx.caller == Caller::Operator && planned.as_ref().is_err_and(|it| it.fault == Fault::NotYet) {
+    // Only its preview waits for them, since that holds no lease.
+    let may_wait = cluster.cx.caller == Caller::Operator && cluster.cx.options.preview;
+    if may_wait && planned.as_ref().is_err_and(|it| it.fault == Fault::NotYet) {
         let replan = async {
             *entry = cluster.cx.aws.whole_entry(cluster.name, principal(&check.request)).await?;
             plan_with_grants(cluster, &mut check, entry).await

@@ -89,6 +89,7 @@ pub async fn write(
         let may_exist = !check.unanswered.is_empty() || check.plan.drifts.iter().any(Drift::is_done);
         match address.arn() {
             Ok(arn) => check.record.data.granted.note_arn(arn),
+            // The creation may have worked. The note has its time, by which a later check knows the entry.
             Err(_) if may_exist && !check.faults.contains(&Fault::Exists) => {}
             // undrift has created nothing. Any entry is someone else's, and so is whatever it has.
             Err(_) => check.record.data.granted = granted_before,

@@ -179,13 +179,19 @@ impl Access {
 
     /// As [`Self::standing`], less what one of `wishes` took away while a grant kept it in place.
     pub fn still_standing(&self, resource: &Resource, live: &Facts, wishes: &[Wish]) -> Facts {
-        let mut standing = self.standing(resource, live);
-        standing.retain(|path, held| {
-            let takes_some =
-                |wish: &Wish| governs(wish, path) && reach(Some(held)) & !wished(wish, path) != 0;
-            !(is_access(path) && self.of(resource, path).next().is_some() && wishes.iter().any(takes_some))
-        });
-        standing
+        let left = |(path, held): (String, String)| {
+            let has_had_grant = is_access(&path) && self.of(resource, &path).next().is_some();
+            let governing = wishes.iter().filter(|wish| has_had_grant && governs(wish, &path));
+            let kept = governing.fold(reach(Some(&held)), |bits, wish| bits & wished(wish, &path));
+            let names =
+                NAMESPACES.into_iter().filter(|name| kept & reach(Some(&format!("namespace:{name}"))) != 0);
+            match kept {
+                _ if kept == reach(Some(&held)) => Some((path, held)),
+                0 => None,
+                _ => Some((path, format!("namespace:{}", Vec::from_iter(names).join(" ")))),
+            }
+        };
+        self.standing(resource, live).into_iter().filter_map(left).collect()
     }
 
     /// Returns whether a grant accounts for undrift's changing `path` from `before` to `after`. If someone else has

@@ -72,7 +72,7 @@ impl Simulation {
     }
 
     /// The oracle does not count these as drift: a broken document, an entry that is only reported as undeclared,
-    /// and a grant's access that stays because it is the last admin's, or was until the latest poll.
+    /// and access that has ended and is still there. It has deadlines of its own for that.
     async fn has_other_problem(&self, target: &str) -> bool {
         if target.starts_with("parameter:") {
             return self.oracle().documents().any(|document| document.broken);

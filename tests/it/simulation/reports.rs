@@ -37,8 +37,9 @@ pub struct Reports {
     troubled: BTreeSet<u64>,
     /// When the function asked for each write, whatever came of it.
     attempts: Vec<(Timestamp, String)>,
-    /// The calls to EventBridge and Security Hub, each with its invocation, and those that the outbox took.
+    /// Each event that was offered to EventBridge or Security Hub, with its invocation.
     events: Vec<(u64, String)>,
+    /// The calls that stored something in the outbox.
     stored: Vec<String>,
 }
 
@@ -66,9 +67,13 @@ impl Reports {
         } else if is_troubled && call.service == "dynamodb" && call.to_string().contains("pk.S=outbox") {
             self.without_table.insert(invocation);
         }
-        if matches!(call.action.as_str(), "PutEvents" | "BatchImportFindings") {
-            self.events.push((invocation, call.to_string()));
-        } else if call.service == "dynamodb" && call.write && !is_troubled {
+        let events =
+            ["Entries", "Findings"].into_iter().filter_map(|list| call.params[list].as_array()).flatten();
+        let texts = events.filter_map(|event| {
+            event["Detail"].as_str().or(event["GeneratorId"].as_str().and(event["Id"].as_str()))
+        });
+        self.events.extend(texts.map(|text| (invocation, text.into())));
+        if call.service == "dynamodb" && call.write && !is_troubled {
             self.stored.extend(Some(call.to_string()).filter(|text| text.contains("Item.pk.S=outbox")));
         }
         self.troubled.extend(is_troubled.then_some(invocation));
@@ -79,10 +84,15 @@ impl Reports {
     }
 
     /// Whether the finding was never in the outbox, and an invocation that was sending it died or lost the queue.
+    /// A finding of a write belongs in the outbox, so for that the table must have failed too.
     pub fn may_have_dropped(&self, id: &str) -> bool {
-        self.events
-            .iter()
-            .any(|(invocation, call)| call.contains(id) && self.without_queue.contains(invocation))
+        let mut events = self.events.iter().filter(|(_, text)| text.contains(id));
+        let is_of_write = events.clone().any(|(_, text)| text.contains(r#""outcome":"corrected""#));
+        let has_failed = |invocation| {
+            self.without_queue.contains(invocation)
+                && (!is_of_write || self.without_table.contains(invocation))
+        };
+        events.any(|(invocation, _)| has_failed(invocation))
             && !self.stored.iter().any(|call| call.contains(id))
     }
 
