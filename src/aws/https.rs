@@ -10,9 +10,14 @@ use aws_smithy_runtime_api::client::http::{
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{Client, connect};
 use hyper_util::rt::TokioExecutor;
+use rustls::crypto::ring::kx_group;
 use rustls::{ClientConfig, RootCertStore};
 
 use super::ca_bundle::CaBundle;
@@ -27,7 +32,9 @@ pub(super) fn client(ca_bundle: Option<&str>) -> anyhow::Result<SharedHttpClient
         Some(file) => CaBundle::read(file.as_ref(), "AWS_CA_BUNDLE")?.roots,
     };
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, which docs/security.md states")]
-    let provider = rustls::crypto::ring::default_provider();
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The default begins with P-384, whose handshakes took a third of a cold start's CPU.
+    provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
     let tls = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
@@ -53,8 +60,19 @@ impl HttpConnector for Connector {
         HttpConnectorFuture::new(async move {
             let request = request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
             let response = client.request(request).await.map_err(|error| ConnectorError::io(error.into()))?;
-            HttpResponse::try_from(response.map(SdkBody::from_body_1_x))
+            let (head, body) = response.into_parts();
+            let body = read_whole(body).await.map_err(|error| ConnectorError::io(error.into()))?;
+            HttpResponse::try_from(http::Response::from_parts(head, SdkBody::from(body)))
                 .map_err(|error| ConnectorError::other(error.into(), None))
         })
     }
+}
+
+/// The SDK would keep every piece and then copy them all, and so hold a page of instances twice.
+async fn read_whole(body: Incoming) -> hyper::Result<Vec<u8>> {
+    let append = async |mut whole: Vec<u8>, piece: Bytes| {
+        whole.extend_from_slice(&piece);
+        Ok(whole)
+    };
+    body.into_data_stream().try_fold(Vec::new(), append).await
 }
