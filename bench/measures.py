@@ -1,6 +1,7 @@
 """The parts of the comparison. The programs take turns, so that a busy machine slows all alike."""
 
 import ssl
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -60,9 +61,13 @@ class Scene:
 
     def confirm(self, running: Running) -> Cost:
         """A look, and any re-check that it asks for, not delayed."""
+        # While undrift's share of Parameter Store is short, it puts a re-check off.
+        time.sleep(1)
         cost = self.look(running)
         for message in queued(cost.calls):
-            cost += running.send(message)
+            again = running.send(message)
+            assert again.calls and not queued(again.calls), f"{running.program.name} put its re-check off"
+            cost += again
         assert not cost.repairs, f"{running.program.name} wrote to an instance that was in sync"
         return cost
 
