@@ -1,8 +1,7 @@
 //! What `doctor` asks about the ways into a cluster.
 
 use super::reply::required;
-use super::{Api, Aws, Failure, Page};
-use crate::model::policy_arn;
+use super::{Api, Aws, Failure};
 
 impl Aws {
     /// Returns `API`, `API_AND_CONFIG_MAP` or `CONFIG_MAP`, and the cluster's ARN.
@@ -13,26 +12,5 @@ impl Aws {
         // A cluster that is older than access entries may have no such setting.
         let mode = described.access_config().and_then(|config| config.authentication_mode());
         Ok((mode.map_or("CONFIG_MAP", |mode| mode.as_str()).into(), required(api, "arn", described.arn)?))
-    }
-
-    /// Returns the principals whose entries have this access policy, with any scope.
-    pub async fn principals_with(
-        &self,
-        cluster: &str,
-        partition: &str,
-        policy: &str,
-    ) -> Result<Vec<String>, Failure> {
-        let api = Api::ListAccessEntries;
-        let request = self
-            .eks()
-            .list_access_entries()
-            .cluster_name(cluster)
-            .associated_policy_arn(policy_arn(partition, policy));
-        Page::all(async |token| {
-            let request = request.clone().max_results(100).set_next_token(token);
-            let output = self.call(api, || request.clone().send()).await?;
-            Ok(Page::new(required(api, "accessEntries", output.access_entries)?, output.next_token))
-        })
-        .await
     }
 }

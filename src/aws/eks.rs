@@ -51,10 +51,29 @@ impl Aws {
 
     /// Returns the ARNs of the principals that have an entry, or `None` if there is no such cluster.
     pub async fn principals(&self, cluster: &str) -> Result<Option<Vec<String>>, Failure> {
+        found(self.list_principals(cluster, None).await)
+    }
+
+    /// Returns the principals whose entries have this access policy, with any scope.
+    pub async fn principals_with(
+        &self,
+        cluster: &str,
+        partition: &str,
+        policy: &str,
+    ) -> Result<Vec<String>, Failure> {
+        self.list_principals(cluster, Some(policy_arn(partition, policy))).await
+    }
+
+    async fn list_principals(
+        &self,
+        cluster: &str,
+        policy_arn: Option<String>,
+    ) -> Result<Vec<String>, Failure> {
         let read = async |token| {
             let request = self
                 .eks()
                 .list_access_entries()
+                .set_associated_policy_arn(policy_arn.clone())
                 .cluster_name(cluster)
                 .max_results(PAGE)
                 .set_next_token(token);
@@ -64,7 +83,7 @@ impl Aws {
                 output.next_token,
             ))
         };
-        found(Page::all(read).await)
+        Page::all(read).await
     }
 
     /// Whether ListAccessEntries, which returned `failure`, may soon succeed. It may if EKS is still creating

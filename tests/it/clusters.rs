@@ -144,6 +144,16 @@ async fn of_admins_that_are_all_to_go_one_stays() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_search_for_another_admin_reads_no_entry_that_lacks_the_policy() {
+    let last_admin = Entry::new(DEV).with_policy(ADMIN, &[]);
+    let world = World::new().with_cluster(strays(30).chain([last_admin])).declaring("state: absent");
+    let report = world.check(DEV_ENTRY, &apply(false)).await;
+
+    assert_eq!(reasons(&report), [("state", Reason::Lockout)]);
+    assert!(world.sandbox.take_calls().iter().all(|call| !call.to_string().contains("stray")));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_admin_whose_role_is_gone_does_not_count() {
     let former = role_arn("former");
     let world = World::new()

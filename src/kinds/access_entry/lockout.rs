@@ -11,7 +11,7 @@ use crate::aws::Failure;
 use crate::ledger::job::next_multiple;
 use crate::ledger::keys;
 use crate::model::{
-    ADMIN_POLICY, Declaration, Entry, Field, Reason, STANDARD, Target, Undeclared, is_eks_managed,
+    ADMIN_POLICY, Declaration, Entry, Field, Principal, Reason, STANDARD, Target, Undeclared, is_eks_managed,
 };
 use crate::plan::{
     EntryFacts, MOST_PRUNED, Plan, PrincipalCreation, Record, admin_since, declares_admin, grants_admin,
@@ -145,8 +145,10 @@ async fn other_admin(
     let cluster = cluster.whole().await?;
     let Cluster { cx, iam, name, declaration, .. } = cluster;
     let is_declared_admin = |arn: &str| declares_admin(&cluster.declare(arn, None));
-    // The entries are listed again, because this invocation may just have created the new admin.
-    let mut others = cx.aws.principals(name).await?.unwrap_or_default();
+    // The list is made now, because this invocation may just have created the new admin. Other writers wait for the
+    // lease meanwhile, so it has only the entries with the policy.
+    let partition = Principal::parse(admin.1).map_or("aws", |principal| principal.partition);
+    let mut others = cx.aws.principals_with(name, partition, ADMIN_POLICY).await?;
     others.retain(|arn| arn != admin.1 && !lease.has_demoted(arn));
     // The likeliest come first: declared admins, then undeclared entries such as the cluster's creator.
     others.sort_by_cached_key(|arn| (!is_declared_admin(arn), declaration.lists(arn)));
