@@ -181,7 +181,9 @@ impl Access {
     pub fn still_standing(&self, resource: &Resource, live: &Facts, wishes: &[Wish]) -> Facts {
         let left = |(path, held): (String, String)| {
             let has_had_grant = is_access(&path) && self.of(resource, &path).next().is_some();
-            let governing = wishes.iter().filter(|wish| has_had_grant && governs(wish, &path));
+            let governing = wishes.iter().filter(|wish| {
+                has_had_grant && (governs(wish, &path) || (wish.revokes && wish.asks_for(&path, None)))
+            });
             let kept = governing.fold(reach(Some(&held)), |bits, wish| bits & wished(wish, &path));
             let names =
                 NAMESPACES.into_iter().filter(|name| kept & reach(Some(&format!("namespace:{name}"))) != 0);
@@ -303,8 +305,10 @@ impl Access {
             }
         }
         for ((_, path), time) in self.intruded.iter().filter(|((other, _), _)| other == resource) {
+            // Each retry of its event waits three times as long as the one before.
+            let backoff = 2 * time.duration_until(self.troubled_until.max(*time)).unsigned_abs();
             ensure!(
-                !is_late(*time),
+                !is_late(self.troubled_until.max(*time) + backoff),
                 IntruderKept,
                 "{resource:?} has {path} at {now}, undeclared since {time}"
             );

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use undrift::model::Outcome;
 use undrift::sandbox::{Health, Schedule};
 
 use super::documents::{Leave, Want, Wish};
@@ -84,6 +85,15 @@ impl Simulation {
             "an expiry, or the end of a grant or a pause, is still ahead"
         );
 
+        // The last admin's grant ends at a poll, up to half an hour after another admin has appeared.
+        let admins = survey(&self.world.sandbox).into_iter().filter(|(_, facts)| is_admin(facts));
+        for (admin, _) in admins.filter(|(it, _)| self.oracle().access.first_grant(it).is_some()) {
+            let plan = self.world.beside_the_stack(self.world.plan(&admin.target())).await;
+            let mut changes = plan.resources.iter().flat_map(|it| &it.changes);
+            let is_due = changes.any(|it| it.outcome == Outcome::Planned);
+            ensure!(!is_due, NotConverged, "a write to {admin:?} is still due");
+        }
+
         let (differences, last_admin) = (self.differences(), last_admin(&survey(&self.world.sandbox)));
         let unexcused = Vec::from_iter(differences.iter().filter(|it| it.excuses.is_empty()));
         ensure!(unexcused.is_empty(), NotConverged, "nothing excuses {unexcused:?}");
@@ -121,7 +131,10 @@ impl Simulation {
             let wish = self.oracle().wishes(resource, now, now).pop().unwrap();
             for (path, want) in wish.differences(facts) {
                 let mut excuses = self.excuses(resource, facts, &wish, &path, &want);
-                if last_admin.as_ref() == Some(resource) && (path == ADMIN || path == "state") {
+                // Of admins that are all to go, one stays as the last, even while the limit holds the others.
+                let may_be_last =
+                    last_admin.as_ref() == Some(resource) || (is_admin(facts) && excuses.contains("limit"));
+                if may_be_last && (path == ADMIN || path == "state") {
                     excuses.insert("lockout");
                 }
                 let what = format!("{path} is {:?}, not {:?}", value(facts, &path), want.value);

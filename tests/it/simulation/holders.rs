@@ -155,10 +155,10 @@ impl Holders {
                     .faults
                     .iter()
                     .any(|fault| (change.time - RESOLUTION..change.time + RESOLUTION).contains(fault));
-                if let Some(scope) = earlier
-                    .held
-                    .as_ref()
-                    .filter(|_| change.is_undrifts && is_calm && earlier.time + lag < change.time)
+                // undrift must have been able to read it before it wrote.
+                let was_shown = earlier.time + lag + STEP < change.time;
+                if let Some(scope) =
+                    earlier.held.as_ref().filter(|_| change.is_undrifts && is_calm && was_shown)
                 {
                     let covers = |row: &Row| {
                         row.scope == *scope && row.from <= change.time && change.time - ROUNDING <= row.to

@@ -145,6 +145,8 @@ pub struct Oracle {
     pub reports: Reports,
     /// Whether a restart by the function has failed: at its start, at its status checks, or by a termination.
     pub has_failed_to_start: bool,
+    /// Whether SQS has taken a message whose sender may not know that.
+    pub has_copies: bool,
 
     documents: BTreeMap<String, Timeline<Option<Document>>>,
     lives: BTreeMap<Resource, Life>,
@@ -281,6 +283,11 @@ impl Oracle {
         pairs.flat_map(|pair| [from, to].map(|time| Wish::of(resource, pair, time))).collect()
     }
 
+    fn wishes_since_first_grant(&self, resource: &Resource, now: Timestamp) -> Vec<Wish> {
+        let first = self.access.first_grant(resource);
+        first.map(|first| self.wishes(resource, first - self.lag, now)).unwrap_or_default()
+    }
+
     pub fn after_call(&mut self, sandbox: &Sandbox, call: &Call) {
         self.check_deadlines(call.time);
         self.access.follow_call(call);
@@ -331,6 +338,7 @@ impl Oracle {
                 invocation.read.insert(entry, self.calls);
             }
             "PutItem" if call.params["Item"]["pk"]["S"] == "restarts" => self.read_journals(sandbox)?,
+            "SendMessageBatch" => self.has_copies |= is_done && call.fault.is_some(),
             "DescribeInstanceStatus" => {
                 let id = call.params["InstanceId"][0].as_str().unwrap();
                 let health = sandbox.instances().into_iter().find(|it| it.id == id).map(|it| it.health);
@@ -623,12 +631,11 @@ impl Oracle {
         let is_known = |life: &Life| life.tampered < Some(since);
         if is_known(&self.lives[resource]) {
             // A grant ends even while a document is broken, and leaves what the others declare.
-            let first_grant = self.access.first_grant(resource);
-            let counts = |wish: &&Wish| !wish.broken || first_grant.is_some() || wish.allows("state", None);
+            let has_had_grant = self.access.first_grant(resource).is_some();
+            let counts = |wish: &&Wish| !wish.broken || has_had_grant || wish.allows("state", None);
             let declared = Vec::from_iter(wishes.iter().filter(counts).map(Wish::facts));
-            let during_grants =
-                first_grant.map(|first| self.wishes(resource, first - self.lag, write.call.time));
-            let standing = &self.access.still_standing(resource, before, &during_grants.unwrap_or_default());
+            let during_grants = self.wishes_since_first_grant(resource, write.call.time);
+            let standing = &self.access.still_standing(resource, before, &during_grants);
             for namespace in NAMESPACES {
                 let due = declared.iter().chain([standing]).map(|it| level(it, namespace)).min().unwrap();
                 ensure!(
@@ -658,6 +665,8 @@ impl Oracle {
     /// This very entry was there, and was undeclared, ten minutes ago or earlier.
     fn check_prune(&self, write: &Write<'_>, wishes: &[Wish]) -> Verdict {
         let Write { call, resource, after, since, .. } = *write;
+        // A grant puts off a deletion that a document asks for, and the document may be gone by its end.
+        let wishes = [wishes, &self.wishes_since_first_grant(resource, call.time)].concat();
         if !after.is_empty() || wishes.iter().any(|wish| !wish.stray && wish.allows("state", None)) {
             return Ok(());
         }

@@ -38,10 +38,11 @@ pub fn minutes(count: u64) -> Duration {
     Duration::from_secs(60 * count)
 }
 
-/// No history has events for half this many, even if an outage holds them all back.
-fn count_messages(sandbox: &Sandbox) -> Verdict {
+/// No history has events for half this many, even if an outage holds them all back. A message that SQS takes
+/// without answering is sent again, and so is whatever follows from each copy.
+fn count_messages(sandbox: &Sandbox, has_copies: bool) -> Verdict {
     let count: usize = Queue::ALL.iter().map(|&queue| sandbox.messages(queue).len()).sum();
-    ensure!(count < 200, MessagesBreed, "the queues hold {count} messages");
+    ensure!(count < if has_copies { 1000 } else { 200 }, MessagesBreed, "the queues hold {count} messages");
     Ok(())
 }
 
@@ -70,7 +71,9 @@ impl Simulation {
                 Happening::Invocation(it) if matches!(it.ending, Ending::Failed(_) | Ending::TimedOut) => {
                     Err(Breach { rule: Rule::InvocationFailed, detail: format!("{it:?}") })
                 }
-                Happening::Invocation(it) if it.number % 20 == 0 => count_messages(&sandbox),
+                Happening::Invocation(it) if it.number % 20 == 0 => {
+                    count_messages(&sandbox, oracle.has_copies)
+                }
                 _ => Ok(()),
             };
             oracle.note(verdict);
