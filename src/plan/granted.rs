@@ -49,18 +49,28 @@ struct Addition {
 struct MadeEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     arn: Option<String>,
-    /// When undrift set out to create an entry, if it has not seen EKS's answer.
+    /// When undrift last set out to create an entry, if it has not seen EKS's answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     asked: Option<Timestamp>,
+    /// When the first attempt was, if undrift tried again on a read that may not have shown that attempt's entry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first_asked: Option<Timestamp>,
 }
 
 impl MadeEntry {
     /// If the clocks differ, the grant's entry may pass for someone else's and stay, empty. That is the lesser harm.
     fn is(&self, live: &Entry) -> bool {
-        // EKS may give the time of creation in whole seconds.
-        let is_answer =
-            |at: Timestamp| (at.as_second()..(at + LANDING).as_second()).contains(&live.created.as_second());
+        let is_answer = |last: Timestamp| {
+            // EKS may give the time of creation in whole seconds.
+            let (from, until) = (self.first_asked.unwrap_or(last), last + LANDING);
+            (from.as_second()..until.as_second()).contains(&live.created.as_second())
+        };
         self.arn.as_ref() == Some(&live.arn) || self.asked.is_some_and(is_answer)
+    }
+
+    fn ask(&mut self, now: Timestamp) {
+        let unsettled = self.asked.replace(now).filter(|last| now < *last + LANDING);
+        self.first_asked = unsettled.map(|last| self.first_asked.unwrap_or(last));
     }
 }
 
@@ -196,7 +206,7 @@ impl Granted {
     /// Notes the ARN of the entry that exists for its grants, if there is such an entry.
     pub fn note_arn(&mut self, arn: String) {
         if let Some(note) = self.additions.get_mut(&key(&Field::State.into())) {
-            note.entry = Some(MadeEntry { arn: Some(arn), asked: None });
+            note.entry = Some(MadeEntry { arn: Some(arn), ..MadeEntry::default() });
         }
     }
 
@@ -249,7 +259,7 @@ impl Granted {
             addition.written.extend(scope.filter(|scope| !addition.written.contains(scope)));
             addition.at = now;
             if path.field == Field::State && desired.is_some() {
-                addition.entry.get_or_insert_default().asked = Some(now);
+                addition.entry.get_or_insert_default().ask(now);
                 self.entry_created = None;
             }
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use undrift::sandbox::role_arn;
+use undrift::sandbox::{Effect, role_arn};
 
 use super::actions::{Action, intrude, set, wait};
 use super::commands::Caller;
@@ -40,6 +40,21 @@ async fn an_entry_that_someone_makes_anew_during_a_grant_is_not_the_grants_own()
     let guest = entry(INTRUDER);
     let recreate = [set(&guest, "state", None), set(&guest, "state", Some("present"))];
     expect_grace_after(&[&[grant_view(INTRUDER, 200, Caller::Writer), wait(100)], &recreate]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_is_the_grants_own_though_two_attempts_to_create_it_got_no_answer() {
+    let simulation = Simulation::new(1, &[], 0);
+    // The second attempt rests on a read that does not show the first one's entry.
+    simulation.lag(3 * LAG, true);
+    let outage = Action::Trouble(Effect::DropReply, "CreateAccessEntry", 1.0, 12 * LAG);
+    simulation.act(&[wait(60), outage, grant_view(INTRUDER, 600, Caller::Granter), wait(180)]).await;
+    simulation.lag(LAG, true);
+    let left = || simulation.world.sandbox.entry(CLUSTER, &role_arn(INTRUDER));
+    assert_eq!(left().map(|entry| entry.policies.len()), Some(1));
+
+    simulation.act(&[wait(500)]).await;
+    assert!(left().is_none());
 }
 
 #[tokio::test(start_paused = true)]
