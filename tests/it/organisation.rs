@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use undrift::model::{Settings, Target, Uncovered};
 use undrift::sandbox::{
-    ACCOUNT, AccountState, Call, Effect, Fault, Instance, MANAGEMENT_ACCOUNT, ORGANIZATION, Queue, REGION,
-    ROOT, START, Sandbox, Schedule, State, account_id, instance_id,
+    ACCOUNT, AccountState, Call, Effect, Entry, Fault, Instance, MANAGEMENT_ACCOUNT, ORGANIZATION, Queue,
+    REGION, ROOT, START, Sandbox, Schedule, State, account_id, instance_id,
 };
 
 use crate::shorthand::*;
@@ -132,6 +132,25 @@ async fn an_accounts_own_document_applies_there_alone_and_its_edit_is_enforced_a
     world.settle().await;
     world.sweep().await;
     assert_eq!([&world.sandbox, &a, &b].map(is_tagged), [false, false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_members_list_of_roles_says_nothing_about_an_entry_in_another() {
+    let (world, [a, b]) = World::organization(&[]);
+    for (number, member, other) in [(1, &a, &b), (2, &b, &a)] {
+        let (own, foreign) = (member.role_arn("admin"), other.role_arn("guest"));
+        [&own, &foreign].into_iter().for_each(|arn| member.add_entry("prod", Entry::new(arn)));
+        // An entry that is older than its role is reported, but only if the role is of the cluster's account.
+        member.add_principal_created(&member.role_arn("guest"), START);
+        let entries = format!("accessEntries: [{{principalArn: '{own}'}}, {{principalArn: '{foreign}'}}]");
+        world.declare(&format!("accounts/{}/clusters/prod/team", account_id(number)), &entries);
+    }
+    tick(&world).await;
+    world.pump.fire(Schedule::Sweep);
+    tick(&world).await;
+    let listers = world.sandbox.take_calls().into_iter().filter(|call| call.action == "ListRoles");
+    assert_eq!(BTreeSet::from_iter(listers.map(|call| call.account)), [account_id(1), account_id(2)].into());
+    assert_eq!(published(&world), "");
 }
 
 #[tokio::test(start_paused = true)]
