@@ -15,6 +15,8 @@ use super::oracle::{Verdict, ensure};
 const MINUTE: Duration = Duration::from_secs(60);
 /// SQS hides a message for this long if its invocation dies, or cannot ask for an earlier delivery.
 const VISIBILITY_TIMEOUT: Duration = Duration::from_secs(180);
+/// The longest wait before an event is tried again.
+const LONGEST_RETRY: Duration = Duration::from_secs(15 * 60);
 /// A grant ends on a whole second, counted from just before it is stored.
 const ROUNDING: Duration = Duration::from_secs(2);
 
@@ -70,7 +72,7 @@ fn wished(wish: &Wish, path: &str) -> u8 {
     reach(wish.wants(path).and_then(|want| want.value).as_deref()) | reach(value(&wish.initial, path))
 }
 
-/// Whether a document decides what a grant's end leaves at `path`. Another document may be broken.
+/// Whether a document decides what a grant's end leaves at `path`. It does so even while another is broken.
 fn governs(wish: &Wish, path: &str) -> bool {
     !wish.is_listing_broken && wish.wants(path).is_some_and(|it| it.enforced)
 }
@@ -160,8 +162,15 @@ impl Access {
         self.given(resource, "state", since) != 0
     }
 
-    pub fn first_grant(&self, resource: &Resource) -> Option<Timestamp> {
-        self.of(resource, "state").map(|grant| grant.from).min()
+    /// Returns when each of the entry's grants began, and when it ended. One whose access is still there lasts to `now`.
+    pub fn grant_times(&self, resource: &Resource, now: Timestamp) -> Vec<(Timestamp, Timestamp)> {
+        let lingers = |grant: &Grant| grant.access.keys().any(|path| self.is_granted(resource, path));
+        let end = |grant: &Grant| if lingers(grant) { now } else { grant.is_over_by + MINUTE };
+        self.of(resource, "state").map(|grant| (grant.from, end(grant))).collect()
+    }
+
+    pub fn has_had_grant(&self, resource: &Resource) -> bool {
+        self.of(resource, "state").next().is_some()
     }
 
     pub fn is_granted(&self, resource: &Resource, path: &str) -> bool {
@@ -308,7 +317,7 @@ impl Access {
             // Each retry of its event waits three times as long as the one before.
             let backoff = 2 * time.duration_until(self.troubled_until.max(*time)).unsigned_abs();
             ensure!(
-                !is_late(self.troubled_until.max(*time) + backoff),
+                !is_late(self.troubled_until.max(*time) + backoff.min(LONGEST_RETRY)),
                 IntruderKept,
                 "{resource:?} has {path} at {now}, undeclared since {time}"
             );

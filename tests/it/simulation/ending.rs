@@ -87,7 +87,7 @@ impl Simulation {
 
         // The last admin's grant ends at a poll, up to half an hour after another admin has appeared.
         let admins = survey(&self.world.sandbox).into_iter().filter(|(_, facts)| is_admin(facts));
-        for (admin, _) in admins.filter(|(it, _)| self.oracle().access.first_grant(it).is_some()) {
+        for (admin, _) in admins.filter(|(it, _)| self.oracle().access.has_had_grant(it)) {
             let plan = self.world.beside_the_stack(self.world.plan(&admin.target())).await;
             let mut changes = plan.resources.iter().flat_map(|it| &it.changes);
             let is_due = changes.any(|it| it.outcome == Outcome::Planned);

@@ -283,9 +283,17 @@ impl Oracle {
         pairs.flat_map(|pair| [from, to].map(|time| Wish::of(resource, pair, time))).collect()
     }
 
-    fn wishes_since_first_grant(&self, resource: &Resource, now: Timestamp) -> Vec<Wish> {
-        let first = self.access.first_grant(resource);
-        first.map(|first| self.wishes(resource, first - self.lag, now)).unwrap_or_default()
+    /// Returns when this very entry was first seen.
+    fn created(&self, resource: &Resource, entry: &Facts) -> Timestamp {
+        let mut states = self.lives[resource].facts.0.iter();
+        states.find(|(_, earlier)| earlier.get("arn") == entry.get("arn")).unwrap().0
+    }
+
+    /// Returns all that the documents can have asked for, from `from` to `now`, while the entry had a grant.
+    fn wishes_during_grants(&self, resource: &Resource, from: Timestamp, now: Timestamp) -> Vec<Wish> {
+        let times = self.access.grant_times(resource, now).into_iter();
+        let spans = times.map(|(began, ended)| (began.max(from) - self.lag, now.min(ended + self.lag)));
+        spans.filter(|(from, to)| from <= to).flat_map(|(from, to)| self.wishes(resource, from, to)).collect()
     }
 
     pub fn after_call(&mut self, sandbox: &Sandbox, call: &Call) {
@@ -532,7 +540,7 @@ impl Oracle {
         let is_whole = call.action == "UpdateAccessEntry" || path.starts_with("securityGroups");
         let is_carried = is_whole && had(since, path, written);
         // An entry that is created for a grant is made whole, even beside a broken document.
-        let is_new_for_grant = self.access.first_grant(resource).is_some() && had(since, "state", None);
+        let is_new_for_grant = self.access.has_had_grant(resource) && had(since, "state", None);
         let is_allowed = is_carried
             || (is_new_for_grant && wishes.iter().any(|wish| wish.asks_for(path, written)))
             || self.is_for_grant(write, wishes, path)
@@ -548,7 +556,8 @@ impl Oracle {
     }
 
     fn is_for_grant(&self, write: &Write<'_>, wishes: &[Wish], path: &str) -> bool {
-        self.access.first_grant(write.resource).is_some_and(|first| {
+        let starts = self.access.grant_times(write.resource, write.call.time).into_iter();
+        starts.map(|(began, _)| began).min().is_some_and(|first| {
             let is_disturbed = self.is_disturbed(write.resource, first - self.lag, write.call.time);
             self.access.allows(&write.change(wishes), path, is_disturbed)
         })
@@ -631,10 +640,11 @@ impl Oracle {
         let is_known = |life: &Life| life.tampered < Some(since);
         if is_known(&self.lives[resource]) {
             // A grant ends even while a document is broken, and leaves what the others declare.
-            let has_had_grant = self.access.first_grant(resource).is_some();
+            let has_had_grant = self.access.has_had_grant(resource);
             let counts = |wish: &&Wish| !wish.broken || has_had_grant || wish.allows("state", None);
             let declared = Vec::from_iter(wishes.iter().filter(counts).map(Wish::facts));
-            let during_grants = self.wishes_since_first_grant(resource, write.call.time);
+            let during_grants =
+                self.wishes_during_grants(resource, self.created(resource, before), write.call.time);
             let standing = &self.access.still_standing(resource, before, &during_grants);
             for namespace in NAMESPACES {
                 let due = declared.iter().chain([standing]).map(|it| level(it, namespace)).min().unwrap();
@@ -664,9 +674,10 @@ impl Oracle {
 
     /// This very entry was there, and was undeclared, ten minutes ago or earlier.
     fn check_prune(&self, write: &Write<'_>, wishes: &[Wish]) -> Verdict {
-        let Write { call, resource, after, since, .. } = *write;
+        let Write { call, resource, before, after, since, .. } = *write;
         // A grant puts off a deletion that a document asks for, and the document may be gone by its end.
-        let wishes = [wishes, &self.wishes_since_first_grant(resource, call.time)].concat();
+        let during_grants = self.wishes_during_grants(resource, self.created(resource, before), call.time);
+        let wishes = [wishes, &during_grants].concat();
         if !after.is_empty() || wishes.iter().any(|wish| !wish.stray && wish.allows("state", None)) {
             return Ok(());
         }
@@ -674,8 +685,8 @@ impl Oracle {
             return Ok(());
         }
         let (facts, then) = (&self.lives[resource].facts, call.time - GRACE);
-        let is_old = facts.between(since, call.time).filter_map(|it| it.get("arn")).any(|arn| {
-            let created = facts.0.iter().find(|(_, earlier)| earlier.get("arn") == Some(arn)).unwrap().0;
+        let is_old = facts.between(since, call.time).filter(|it| it.contains_key("arn")).any(|entry| {
+            let created = self.created(resource, entry);
             created <= then && self.wishes(resource, created - self.lag, then).iter().any(|wish| wish.stray)
         });
         ensure!(is_old, EarlyPrune, "{resource:?} has not been undeclared for ten minutes");
