@@ -110,7 +110,7 @@ struct Shared {
     /// Holds the items in memory when no table is configured.
     memory: RefCell<store::Memory>,
     pacer: pace::Pacer,
-    /// The last messages for a queue may or may not have been taken.
+    /// The last SendMessageBatch got no clear answer.
     was_send_unanswered: Cell<bool>,
     /// Set in a member account.
     spoke: Option<spoke::Spoke>,

@@ -31,7 +31,7 @@ impl Hub {
             let request =
                 self.sqs().send_message_batch().queue_url(queue).set_entries(Some(entries.collect()));
             // SQS may take a message and not answer. While it does that, every further attempt would add a copy, and
-            // each copy would send copies of its own.
+            // each copy would send copies of its own. So after an unanswered send, each gets one attempt until SQS answers.
             let (send, was_unanswered) = (|| request.clone().send(), &self.0.shared.was_send_unanswered);
             let output = match was_unanswered.get() {
                 true => self.0.call_once(Api::SendMessageBatch, send).await,
