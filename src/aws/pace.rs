@@ -231,15 +231,13 @@ impl Aws {
     /// Reserves `each` calls of `api` for as many of `count` pieces of work as the share has room for, and
     /// returns that number. The rest count as refused. Work that cannot be handed on is all let through.
     pub async fn admit_work(&self, api: Api, each: usize, count: usize) -> usize {
-        let admitted = self.reserve_work(api, each, count).await;
+        let admitted = self.reserve_work(api, each, count, self.pacing.patience_ends).await;
         self.join_line(api, each * (count - admitted));
         admitted
     }
 
-    async fn reserve_work(&self, api: Api, each: usize, count: usize) -> usize {
-        let Some((meter, last)) = self.shared.pacer.meter(api).zip(self.pacing.patience_ends) else {
-            return count;
-        };
+    async fn reserve_work(&self, api: Api, each: usize, count: usize, last: Option<Timestamp>) -> usize {
+        let Some((meter, last)) = self.shared.pacer.meter(api).zip(last) else { return count };
         let pace = self.pace();
         // One member's storm soon gets a line of its own, and then keeps no poller from the others.
         let is_brief = self.pacing.share_of(meter).member.is_some() && pace < Pace::Admin;
@@ -440,7 +438,13 @@ impl Hub {
     /// Returns whether the share has room for this many reads of documents, which are then reserved. If it has
     /// none, `later` calls count as refused.
     pub async fn admit_reads(&self, calls: u32, later: u32) -> bool {
-        let is_admitted = self.0.reserve_work(Api::GetParametersByPath, calls as usize, 1).await == 1;
+        self.admit_reads_waiting(Duration::ZERO, calls, later).await
+    }
+
+    /// As [`Self::admit_reads`], but it waits `longer` for the room than other work of its pace does.
+    pub async fn admit_reads_waiting(&self, longer: Duration, calls: u32, later: u32) -> bool {
+        let last = self.0.pacing.patience_ends.map(|end| end + longer);
+        let is_admitted = self.0.reserve_work(Api::GetParametersByPath, calls as usize, 1, last).await == 1;
         self.0.pacing.refuse(Api::GetParametersByPath, if is_admitted { 0 } else { later });
         is_admitted
     }

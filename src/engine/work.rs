@@ -31,6 +31,10 @@ const RESERVE: Duration = Duration::from_secs(15);
 /// How many reads of Parameter Store the checks of a few instances take.
 const INSTANCE_READS: u32 = 3;
 
+/// Events that come back at their time in the timetable wait this much longer to read their documents. If they were
+/// handed on again, they would go to the end of the timetable once more.
+const PATIENCE_AT_TURN: Duration = Duration::from_secs(15);
+
 /// Returns how long work of this pace waits for its share before it is handed on. A shorter wait costs less than
 /// another invocation does. A longer one would keep the poller from work whose APIs are free.
 fn patience(pace: Pace) -> Duration {
@@ -240,7 +244,8 @@ async fn check_if_room(pipeline: &Pipeline<'_>, mut requests: Vec<Request>) {
     let must_join =
         count > 0 && *hop == 0 && hub.member().is_some() && aws.has_line(Api::GetParametersByPath);
     aws.join_line(Api::GetParametersByPath, if must_join { (later + INSTANCE_READS) as usize } else { 0 });
-    if must_join || (count > 0 && !hub.admit_reads(INSTANCE_READS, later).await) {
+    let longer = if *hop > 0 && aws.pace() == Pace::Event { PATIENCE_AT_TURN } else { Duration::ZERO };
+    if must_join || (count > 0 && !hub.admit_reads_waiting(longer, INSTANCE_READS, later).await) {
         pipeline.scheduler.out_of_time.borrow_mut().extend(requests.extract_if(.., |it| is_counted(it)));
     }
     if !requests.is_empty() {
