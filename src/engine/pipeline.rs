@@ -76,7 +76,10 @@ impl<'a> Pipeline<'a> {
             TerraformCache::new(self.cx).note_edit().await;
         }
         for mut request in requests {
-            request.is_redeclared |= matches!(request.target, Target::Parameter(_));
+            if let Target::Parameter(name) = &request.target {
+                request.is_redeclared = true;
+                request.is_granted = grant::entry_of(prefix, name).is_some();
+            }
             match self.find(&request).await {
                 Ok(targets) if targets.is_empty() && request.lagging => {
                     self.scheduler.verify(request.follow_up())

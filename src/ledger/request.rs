@@ -49,6 +49,9 @@ pub struct Request {
     /// One of the target's own documents or grants has just changed.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub is_redeclared: bool,
+    /// The entry has a grant, or one has just been deleted. Only its record can tell when that access is gone.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_granted: bool,
     #[serde(default, skip_serializing_if = "Urgency::is_ordinary")]
     pub urgency: Urgency,
     /// It is a second check that is expected to find nothing, so it yields to the checks that may.
@@ -90,6 +93,7 @@ impl Request {
             was_given_access: false,
             touched: None,
             is_redeclared: false,
+            is_granted: false,
             urgency: Urgency::Ordinary,
             may_wait: false,
             is_restarting: false,
@@ -175,6 +179,7 @@ impl Request {
                 kept.was_given_access |= dropped.was_given_access;
                 kept.touched = Touched::union(kept.touched, dropped.touched);
                 kept.is_redeclared |= dropped.is_redeclared;
+                kept.is_granted |= dropped.is_granted;
                 kept.urgency = kept.urgency.max(dropped.urgency);
                 kept.may_wait &= dropped.may_wait;
                 kept.is_restarting |= dropped.is_restarting;

@@ -58,15 +58,16 @@ pub fn watch_ends(cx: &Context<'_>, check: &mut Check) {
             // A check that found the lease held is made again by itself, except at the end of a chain of messages.
             || (cx.hop + 1 == MAX_HOPS && drift.is_held(Reason::Busy))
     };
-    let Check { plan, record, declaration, grants, ending, .. } = &*check;
+    let Check { request, plan, record, declaration, ending, .. } = &*check;
     let is_overdue = match ending {
-        Some(Ending::Unreadable(failure)) if failure.fault != Fault::ConfigMapMode => {
+        Some(Ending::Unreadable(failure)) if failure.fault == Fault::ConfigMapMode => false,
+        // Without the record, the plan cannot tell what a grant has added.
+        _ if !record.was_read() && request.is_granted => true,
+        Some(Ending::Unreadable(_)) => {
             let is_woken = record.data.wake.is_some_and(|wake| wake <= cx.now() + POLL);
             !record.data.granted.is_empty()
                 || (is_woken && declaration.ends().any(|(_, end)| end <= cx.now()))
         }
-        // Without the record, the plan cannot tell what a grant has added.
-        _ if !record.was_read() && !grants.is_empty() => true,
         _ => plan.drifts.iter().any(|drift| drift.is_expiry() && has_failed(drift)),
     };
     if is_overdue {

@@ -87,6 +87,8 @@ pub async fn read_unconfirmed<'a>(
     }
     let checks = Vec::from_iter(requests.iter().zip(entries).map(|(request, entry)| {
         let mut check = Check::with_record(request.clone(), &ledger);
+        check.request.is_granted = (request.is_granted && !check.record.was_read())
+            || cluster.as_ref().is_ok_and(|cluster| has_grants(cluster, &check));
         if let (Err(failure), _) | (_, Err(failure)) = (&entry, &cluster) {
             check.declaration =
                 cluster.as_ref().map(|it| it.declare(principal(request), None)).unwrap_or_default();

@@ -182,6 +182,28 @@ async fn a_grant_ends_within_a_minute_once_faults_stop() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_grant_that_is_ended_early_while_the_table_is_down_ends_within_a_minute_of_its_return() {
+    let (table, policies) = ("dynamodb:*", "eks:ListAssociatedAccessPolicies");
+    for (is_deleted, failing) in [(true, &[table][..]), (false, &[table]), (false, &[table, policies])] {
+        let desk = granted().await;
+        for action in failing {
+            desk.sandbox.inject(Fault::new(Effect::ServerError).on(action));
+        }
+        let stored = desk.stored_grants().remove(0);
+        if is_deleted {
+            desk.ssm.delete_parameter().name(&stored.name).send().await.unwrap();
+        } else {
+            let mut grant: Value = serde_json::from_str(&stored.value).unwrap();
+            grant["expires"] = json!(desk.sandbox.now());
+            desk.edit(stored.name.trim_start_matches("/undrift/"), &grant.to_string()).await;
+        }
+        assert_eq!(desk.changes_within(minutes(4)).await, NONE);
+        desk.sandbox.clear_faults();
+        assert_eq!(desk.changes_within(minutes(1)).await, [DROP_ADMIN], "{is_deleted} {failing:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_grant_ends_within_a_minute_though_the_invocation_that_should_end_it_dies() {
     let desk = granted().await;
     desk.sandbox.inject(Fault::new(Effect::KillBefore).on("eks:DisassociateAccessPolicy").times(1));
@@ -452,6 +474,17 @@ async fn a_grant_writes_what_a_document_also_asks_for_while_another_is_broken() 
 }
 
 /// `stored/granted-entry.json` has the notes of an entry that a grant made, after and before EKS has answered.
+#[tokio::test(start_paused = true)]
+async fn a_stored_check_of_an_entry_with_a_grant_goes_on_until_it_has_read_the_record() {
+    let desk = granted().await;
+    desk.sandbox.remove_parameter(&desk.stored_grants()[0].name);
+    desk.sandbox.inject(Fault::new(Effect::ServerError).on("dynamodb:*"));
+    desk.sandbox.send(undrift::sandbox::Queue::Access, include_str!("../../stored/granted-check.json"));
+    assert_eq!(desk.changes_within(minutes(2)).await, NONE);
+    desk.sandbox.clear_faults();
+    assert_eq!(desk.changes_within(minutes(1)).await, [DROP_ADMIN]);
+}
+
 #[test]
 fn the_stored_notes_of_a_grants_own_entry_open_whole() {
     let stored: Value = serde_json::from_str(include_str!("../../stored/granted-entry.json")).unwrap();
