@@ -237,8 +237,8 @@ impl Engine {
 async fn check_if_room(pipeline: &Pipeline<'_>, mut requests: Vec<Request>) {
     let is_counted = |request: &Request| request.target.principal().is_none();
     let count = requests.iter().filter(|request| is_counted(request)).count() as u32;
-    // Instances share all reads but one for every ten. Booking little more than those brings many back at once, to share more.
-    let later = count.div_ceil(10) + 1;
+    // Instances share all reads but one for every ten. Booking only those brings many back at once, to share the rest.
+    let later = count.div_ceil(10);
     let Context { aws, hub, hop, .. } = pipeline.cx;
     // In a member's storm, new events do not take the room that its line leaves for other accounts.
     let must_join =
