@@ -22,6 +22,9 @@ pub type HungOutlets = BTreeMap<(Outlet, String), (Timestamp, Failure)>;
 /// When each of an account's principals was created, by its ARN in lower case.
 pub type Creations = Rc<BTreeMap<String, Timestamp>>;
 
+/// An account's principals as a sweep listed them, after the account's id and the sweep's name.
+pub type SweptPrincipals = ([String; 2], Creations);
+
 /// What stays the same for as long as an account's engine lives.
 pub struct Deployment {
     pub location: Location,
@@ -34,8 +37,8 @@ pub struct Deployment {
     /// A member's never changes, since it gets a new engine instead. The hub's own changes with its OUs.
     pub account: RefCell<Account>,
     pub documents: Rc<KeptDocuments>,
-    /// The principals that a sweep listed last, with their account and the sweep's name. All accounts share this place.
-    pub swept_principals: Rc<RefCell<Option<([String; 2], Creations)>>>,
+    /// The latest listing in any account.
+    pub swept_principals: Rc<RefCell<Option<SweptPrincipals>>>,
 }
 
 impl Deployment {
