@@ -66,7 +66,8 @@ class Scene:
         cost = self.look(running)
         for message in queued(cost.calls):
             again = running.send(message)
-            assert again.calls and not queued(again.calls), f"{running.program.name} put its re-check off"
+            assert again.calls, f"{running.program.name} dropped its re-check"
+            assert not queued(again.calls), f"{running.program.name} put its re-check off"
             cost += again
         assert not cost.repairs, f"{running.program.name} wrote to an instance that was in sync"
         return cost
