@@ -285,7 +285,7 @@ impl Access {
         self.granted.retain(|(other, path), _| {
             let is_reported = wish.wants(path).is_some_and(|want| !want.enforced);
             other != resource
-                || wish.broken
+                || wish.is_listing_broken
                 || is_reported
                 || reach(value(live, path)) & !wished(wish, path) != 0
         });

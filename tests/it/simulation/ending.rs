@@ -131,9 +131,10 @@ impl Simulation {
             let wish = self.oracle().wishes(resource, now, now).pop().unwrap();
             for (path, want) in wish.differences(facts) {
                 let mut excuses = self.excuses(resource, facts, &wish, &path, &want);
-                // Of admins that are all to go, one stays as the last, even while the limit holds the others.
-                let may_be_last =
-                    last_admin.as_ref() == Some(resource) || (is_admin(facts) && excuses.contains("limit"));
+                // Of admins that are all to go, one stays as the last, even while the limit or a broken document
+                // holds the others.
+                let is_held = excuses.contains("limit") || excuses.contains("invalid");
+                let may_be_last = last_admin.as_ref() == Some(resource) || (is_admin(facts) && is_held);
                 if may_be_last && (path == ADMIN || path == "state") {
                     excuses.insert("lockout");
                 }
