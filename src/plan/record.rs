@@ -165,6 +165,10 @@ impl Record {
         self.repairs.get(&drift.path.to_string()).filter(|repair| repair.value == value_digest(drift))
     }
 
+    fn was_just_corrected(&self, drift: &Drift, now: Timestamp) -> bool {
+        self.repair_of(drift).is_some_and(|repair| repair.is_recent(now))
+    }
+
     /// Holds the drifts that may be due to a stale read, because undrift wrote the value within [`SETTLE`].
     pub fn settle(&self, plan: &mut Plan, live: Option<&State>, prompt: &Prompt, now: Timestamp) {
         let recent = |path: &str| self.repairs.get(path).filter(|repair| repair.is_recent(now));
@@ -184,8 +188,12 @@ impl Record {
         };
         // Remove access only when the access that should remain is known to be in place.
         let is_access = |drift: &Drift| drift.is_excess() || (drift.is_lacking() && !drift.needs_stop());
+        // A scope that the read shows as too wide may be gone, if undrift has just written another value there.
+        let may_lack = |drift: &Drift| {
+            drift.is_lacking() || (drift.desired.is_some() && self.repair_of(drift).is_none())
+        };
         let is_in_doubt = plan.planned().any(Drift::is_excess)
-            && (plan.planned().any(|drift| is_access(drift) && drift.is_lacking() && is_settling(drift))
+            && (plan.planned().any(|drift| is_access(drift) && may_lack(drift) && is_settling(drift))
                 || self.repairs.keys().any(is_misread));
         plan.hold(
             |drift| is_settling(drift) || (is_in_doubt && is_access(drift)),
@@ -198,13 +206,16 @@ impl Record {
     /// and a second call could only delete an entry that someone has created since. Not even an operator may insist.
     pub fn hold_second_deletion(&self, plan: &mut Plan, now: Timestamp) {
         let is_repeated = |drift: &Drift| {
-            drift.is_of_grant()
-                && drift.desired.is_none()
-                && self.repair_of(drift).is_some_and(|it| it.is_recent(now))
+            drift.is_of_grant() && drift.desired.is_none() && self.was_just_corrected(drift, now)
         };
         if plan.find(Field::State).is_some_and(is_repeated) {
             plan.hold_all(Reason::Settling, SETTLING);
         }
+    }
+
+    /// Holds those of the chosen drifts that undrift has corrected within [`SETTLE`].
+    pub fn hold_if_just_corrected(&self, plan: &mut Plan, which: impl Fn(&Drift) -> bool, now: Timestamp) {
+        plan.hold(|drift| which(drift) && self.was_just_corrected(drift, now), Reason::Settling, SETTLING);
     }
 
     /// Holds the drifts that have been corrected too often, until their backoff ends.

@@ -8,7 +8,7 @@ use super::check::{Check, Ending};
 use super::context::Context;
 use crate::ledger::snapshot::LedgerSnapshot;
 use crate::model::{Mode, Reason, State};
-use crate::plan::{Drill, Plan, hold_for_outage};
+use crate::plan::{Drift, Drill, Plan, hold_for_outage};
 
 /// A check that has passed [`guard`]. Its kind may hold more of its drifts, and must release none.
 pub struct Guarded(pub(super) Check);
@@ -50,8 +50,13 @@ pub fn guard(cx: &Context<'_>, mut check: Check, live: Option<&State>, ledger: &
         record.data.slow(plan, &request.prompt, now);
     }
     if let Some(approved) = options.approved {
+        let is_new = |drift: &Drift| !approved.covers(&request.target, &drift.change());
+        // This read may be older than the preview's. A write of a whole set must not then undo a recent correction.
+        if live.is_some() {
+            record.data.hold_if_just_corrected(plan, is_new, now);
+        }
         let message = "it appeared after the plan that you agreed to: run `undrift apply` again";
-        plan.hold(|drift| !approved.covers(&request.target, &drift.change()), Reason::NotApproved, message);
+        plan.hold(is_new, Reason::NotApproved, message);
     }
     hold_if_interrupted(cx, plan);
     Guarded(check)

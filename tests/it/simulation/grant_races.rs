@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use undrift::sandbox::{Effect, role_arn};
 
-use super::actions::{Action, intrude, set, wait};
+use super::actions::{Action, edit, intrude, set, wait};
 use super::commands::Caller;
 use super::documents::{Document, TEAMS};
 use super::facts::{ADMIN, CLUSTER, EDIT, VIEW, entry, facts};
@@ -71,4 +72,42 @@ async fn a_stale_read_of_a_wider_scope_does_not_turn_a_grant_into_standing_acces
 
     simulation.act(&[wait(400)]).await;
     assert_eq!(simulation.world.sandbox.entry(CLUSTER, &role_arn("ci")).unwrap().policies.len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_read_of_a_grant_that_has_ended_does_not_pass_for_the_access_that_replaces_a_policy() {
+    let (simulation, ci) = (Simulation::new(1, &[], 0), entry("ci"));
+    let giving = |policy, scope| Document::of_entries([("ci", facts([(policy, scope)]))]);
+    simulation.add_entry("ci", &[VIEW]);
+    simulation.declare(TEAMS[0], giving(VIEW, "cluster"));
+    let grant = Action::Grant(ci, facts([(EDIT, "cluster")]), Duration::from_secs(100), Caller::Writer);
+    simulation.act(&[wait(60), grant, wait(85)]).await;
+    // The edit's second check is the first to see it, and reads the entry as it was before the grant's end.
+    simulation.lag(LAG, true);
+    simulation.act(&[edit(TEAMS[0], giving(EDIT, "namespace:web"))]).await;
+    simulation.end().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_whose_read_turns_stale_after_its_preview_keeps_the_group_of_the_grant_before_it() {
+    let simulation = Simulation::new(1, &[], 0);
+    let [first, second] = ["kubernetesGroups.oncall", "kubernetesGroups.dev"].map(|group| {
+        [Action::Grant(entry("ci"), facts([(group, "")]), Duration::from_secs(600), Caller::Writer)]
+    });
+    simulation.add_entry("ci", &[]);
+    simulation.act(&[&[wait(60)], &first[..], &[wait(5)]].concat()).await;
+    simulation.world.sandbox.take_calls();
+    let after_the_preview = async {
+        tokio::time::sleep(Duration::from_millis(220)).await;
+        simulation.lag(LAG, true);
+    };
+    tokio::join!(simulation.act(&second), after_the_preview);
+
+    let writes = simulation.world.sandbox.take_resource_writes();
+    assert!(writes.iter().any(|call| !call.by_function()));
+    assert!(
+        writes.iter().all(|call| call.params["kubernetesGroups"] == json!(["dev", "oncall"])),
+        "{writes:?}"
+    );
+    simulation.end().await;
 }
