@@ -66,7 +66,7 @@ GUARDS = {
             "_ if !self.is_boot_overdue(instance, began) => «Move::Wait»": "Move::Close",
             "_ if «!self.is_boot_overdue(instance, began)» => (if": "true",
         },
-        ["crashes::a_roll_back_after_failed_status_checks", HISTORIES],
+        ["crashes::a_roll_back_after_failed_status_checks"],
     ),
     "lease": Removal(
         "src/kinds/access_entry/lease.rs",
@@ -253,6 +253,8 @@ def catch(scratch: Path, name: str, test: str) -> str | None:
         sys.exit(f"{test} did not run:\n{run.stderr}")
     caught = CAUGHT.search(run.stdout)
     result = f"{caught[1]}, {caught[2]}" if caught else None
+    if not caught and "assertion `left == right` failed" in run.stdout:
+        result = "the test's own assertion"
     print(f"{name:18} {test:28} {result or 'NOT CAUGHT'}", flush=True)
     return result
 
