@@ -97,10 +97,8 @@ pub async fn read_unconfirmed<'a>(
         (check, entry.ok().flatten())
     }));
     let cluster = cluster.ok();
-    let may_have_grants = |check: &Check| {
-        cluster.as_ref().is_some_and(|cluster| !check.record.was_read() || has_grants(cluster, check))
-    };
-    let has_grants = checks.iter().any(|(check, _)| may_have_grants(check));
+    let may_have_grants = |check: &Check| !check.record.was_read() || check.request.is_granted;
+    let has_grants = cluster.is_some() && checks.iter().any(|(check, _)| may_have_grants(check));
 
     let decided = checks.into_iter().map(async |(check, mut entry)| {
         let mut check = match cluster.as_ref().filter(|_| check.is_open()) {

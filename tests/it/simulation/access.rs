@@ -169,8 +169,12 @@ impl Access {
         self.of(resource, "state").map(|grant| (grant.from, end(grant))).collect()
     }
 
+    pub fn first_grant(&self, resource: &Resource) -> Option<Timestamp> {
+        self.of(resource, "state").map(|grant| grant.from).min()
+    }
+
     pub fn has_had_grant(&self, resource: &Resource) -> bool {
-        self.of(resource, "state").next().is_some()
+        self.first_grant(resource).is_some()
     }
 
     pub fn is_granted(&self, resource: &Resource, path: &str) -> bool {

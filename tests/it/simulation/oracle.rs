@@ -289,8 +289,10 @@ impl Oracle {
         states.find(|(_, earlier)| earlier.get("arn") == entry.get("arn")).unwrap().0
     }
 
-    /// Returns all that the documents can have asked for, from `from` to `now`, while the entry had a grant.
-    fn wishes_during_grants(&self, resource: &Resource, from: Timestamp, now: Timestamp) -> Vec<Wish> {
+    /// Returns all that the documents can have asked for while the very entry that is written had a grant.
+    fn wishes_during_grants(&self, write: &Write<'_>) -> Vec<Wish> {
+        let (resource, now) = (write.resource, write.call.time);
+        let from = self.created(resource, write.before);
         let times = self.access.grant_times(resource, now).into_iter();
         let spans = times.map(|(began, ended)| (began.max(from) - self.lag, now.min(ended + self.lag)));
         spans.filter(|(from, to)| from <= to).flat_map(|(from, to)| self.wishes(resource, from, to)).collect()
@@ -556,8 +558,7 @@ impl Oracle {
     }
 
     fn is_for_grant(&self, write: &Write<'_>, wishes: &[Wish], path: &str) -> bool {
-        let starts = self.access.grant_times(write.resource, write.call.time).into_iter();
-        starts.map(|(began, _)| began).min().is_some_and(|first| {
+        self.access.first_grant(write.resource).is_some_and(|first| {
             let is_disturbed = self.is_disturbed(write.resource, first - self.lag, write.call.time);
             self.access.allows(&write.change(wishes), path, is_disturbed)
         })
@@ -643,9 +644,7 @@ impl Oracle {
             let has_had_grant = self.access.has_had_grant(resource);
             let counts = |wish: &&Wish| !wish.broken || has_had_grant || wish.allows("state", None);
             let declared = Vec::from_iter(wishes.iter().filter(counts).map(Wish::facts));
-            let during_grants =
-                self.wishes_during_grants(resource, self.created(resource, before), write.call.time);
-            let standing = &self.access.still_standing(resource, before, &during_grants);
+            let standing = &self.access.still_standing(resource, before, &self.wishes_during_grants(write));
             for namespace in NAMESPACES {
                 let due = declared.iter().chain([standing]).map(|it| level(it, namespace)).min().unwrap();
                 ensure!(
@@ -674,11 +673,10 @@ impl Oracle {
 
     /// This very entry was there, and was undeclared, ten minutes ago or earlier.
     fn check_prune(&self, write: &Write<'_>, wishes: &[Wish]) -> Verdict {
-        let Write { call, resource, before, after, since, .. } = *write;
+        let Write { call, resource, after, since, .. } = *write;
+        let deletes = |wish: &Wish| !wish.stray && wish.allows("state", None);
         // A grant puts off a deletion that a document asks for, and the document may be gone by its end.
-        let during_grants = self.wishes_during_grants(resource, self.created(resource, before), call.time);
-        let wishes = [wishes, &during_grants].concat();
-        if !after.is_empty() || wishes.iter().any(|wish| !wish.stray && wish.allows("state", None)) {
+        if !after.is_empty() || wishes.iter().chain(&self.wishes_during_grants(write)).any(deletes) {
             return Ok(());
         }
         if self.access.is_granted(resource, "state") {

@@ -473,7 +473,6 @@ async fn a_grant_writes_what_a_document_also_asks_for_while_another_is_broken() 
     assert_eq!(desk.changes_within(minutes(65)).await, NONE);
 }
 
-/// `stored/granted-entry.json` has the notes of an entry that a grant made, after and before EKS has answered.
 #[tokio::test(start_paused = true)]
 async fn a_stored_check_of_an_entry_with_a_grant_goes_on_until_it_has_read_the_record() {
     let desk = granted().await;
@@ -485,6 +484,7 @@ async fn a_stored_check_of_an_entry_with_a_grant_goes_on_until_it_has_read_the_r
     assert_eq!(desk.changes_within(minutes(1)).await, [DROP_ADMIN]);
 }
 
+/// `stored/granted-entry.json` has the notes of an entry that a grant made, after and before EKS has answered.
 #[test]
 fn the_stored_notes_of_a_grants_own_entry_open_whole() {
     let stored: Value = serde_json::from_str(include_str!("../../stored/granted-entry.json")).unwrap();
